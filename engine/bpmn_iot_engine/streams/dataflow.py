@@ -23,7 +23,7 @@ from bpmn_iot_engine.model import (
     Node,
     Process,
 )
-from bpmn_iot_engine.streams import ends, joins, model, operators, windows
+from bpmn_iot_engine.streams import ends, events, joins, model, operators, windows
 from bpmn_iot_engine.streams.context import Operator
 from bpmn_iot_engine.streams.sources import Source
 
@@ -219,7 +219,7 @@ class _Builder:
         is_start = isinstance(node.events[0], MessageEvent)
         # A token that comes while the condition holds, or the silence lasts, is not left waiting.
         waits_once = node.interrupting and not is_start
-        fire = self.stage(node, "event", ends.Fire(node, key, repeats=not node.interrupting))
+        fire = self.stage(node, "event", events.Fire(node, key, repeats=not node.interrupting))
         for operation in node.operations:
             assert isinstance(operation, model.Window | model.Trigger | model.Silence)
             operation = replace(operation, key=key)
