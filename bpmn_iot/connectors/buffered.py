@@ -81,6 +81,8 @@ class ThreadedFeed(ABC, Generic[Message]):
         self._reporting = Lock()
         self._failures = 0
         self._fault: SensorError | None = None
+        self._dropped = 0
+        self._loss: SensorError | None = None
         self._thread = Thread(target=self._run, name="feed", daemon=True)
         self._thread.start()
 
@@ -101,12 +103,20 @@ class ThreadedFeed(ABC, Generic[Message]):
         with self._reporting:
             self._failures, self._fault = self._failures + counts, error
 
+    def lost(self, message: str, count: int = 1) -> None:
+        """Count readings that will never arrive, for the device and in the next batch."""
+        self.health.lost(message, count)
+        with self._reporting:
+            self._dropped, self._loss = self._dropped + count, SensorError(UNAVAILABLE, message)
+
     def poll(self, limit: int, timeout: float) -> Batch:
         batch = self.batch_of(self.buffer.take(limit, timeout))
-        if self._fault:
+        if self._fault or self._loss:
             with self._reporting:
-                batch.failures, batch.fault = self._failures, self._fault
-                self._failures, self._fault = 0, None
+                batch.failures, batch.dropped = self._failures, self._dropped
+                batch.fault = self._loss or self._fault
+                self._failures = self._dropped = 0
+                self._fault = self._loss = None
         return batch
 
     def acknowledge(self, batch: Batch) -> None:

@@ -51,8 +51,10 @@ class Batch:
     receipt: Any = None
     # Attempts to connect or poll that have failed since the last batch.
     failures: int = 0
-    # The latest of them, or why a reply was undecodable.
+    # The latest of them, or why a reply was undecodable, or why readings were dropped.
     fault: SensorError | None = None
+    # Readings that will never arrive, since the last batch. A gap of unknown size counts as one.
+    dropped: int = 0
 
 
 class Feed(Protocol):

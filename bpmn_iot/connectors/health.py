@@ -1,6 +1,7 @@
 """How a device has been doing, for people to see."""
 
 import logging
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from threading import Lock
@@ -11,6 +12,12 @@ from bpmn_iot.connectors.device import Device
 from bpmn_iot.connectors.envelope import one_line
 
 log = logging.getLogger(__name__)
+
+# A kind of loss is logged again only when it has not happened for so many seconds.
+_QUIET = 600.0
+_MAX_KINDS = 100
+# Losses are of one kind if their messages differ only in numbers and quoted names.
+_PARTICULARS = re.compile(r"'[^']*'|[\d,.]+")
 
 
 @dataclass(slots=True)
@@ -44,6 +51,8 @@ class Health:
         self._device, self._now = device, now
         self._label = device.name or address
         self._lock = Lock()
+        # By kind of loss, when it last happened. The oldest comes first.
+        self._losses: dict[str, float] = {}
 
     def connected(self) -> None:
         if self._enter("CONNECTED") == "DISCONNECTED":
@@ -57,6 +66,20 @@ class Health:
             self._state.last_error = cause
             self._state.last_error_time = self._now()
             self._state.errors += 1
+
+    def lost(self, message: str, count: int = 1) -> None:
+        """Count readings or writes that are gone for good. A run of like losses is logged once."""
+        cause, now = one_line(self._device.redact(message)), self._now()
+        kind = _PARTICULARS.sub("", cause)
+        with self._lock:
+            self._state.dropped += count
+            self._state.last_error, self._state.last_error_time = cause, now
+            before = self._losses.pop(kind, None)
+            self._losses[kind] = now
+            if len(self._losses) > _MAX_KINDS:
+                del self._losses[next(iter(self._losses))]
+        if before is None or abs(now - before) > _QUIET:
+            log.warning("Device %s: %s", self._label, cause)
 
     def count(self, **amounts: int) -> None:
         """Add to the counts of DeviceState, by name."""

@@ -86,6 +86,7 @@ class Intake(Worker):
             if has_news or ended or batch.position != position:
                 command = ingest(self.stage.id, batch.records)
                 command.undecodable += batch.undecodable
+                command.dropped = batch.dropped
                 if batch.fault:
                     command.fault, command.failures = str(batch.fault), batch.failures
                 command.session, command.position = session, batch.position

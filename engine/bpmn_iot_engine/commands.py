@@ -371,6 +371,8 @@ class Ingest(StreamCommand):
     admitted: bool = False
     # Attempts to reach the device that have failed. `fault` says why.
     failures: int = 0
+    # Readings that were lost before they reached the source. `fault` says why.
+    dropped: int = 0
 
 
 class Handover(StreamCommand):

@@ -135,6 +135,7 @@ class _Step:
         items = stage.operator.admit(command.readings, command.replay, context)
         state.counters.received += len(command.readings) + command.undecodable
         state.counters.undecodable += command.undecodable
+        state.counters.dropped += command.dropped
         if command.fault:
             context.fail(command.fault, command.failures)
         waiting.add(items)
