@@ -133,7 +133,7 @@ def seconds(text: str) -> float:
 
 def check_zone(zone: str) -> None:
     try:
-        _zone(zone)
+        zone_named(zone)
     except ValueError:
         raise TimerError(
             f"expected a time zone such as UTC, Europe/Berlin or +01:00, found {zone!r:.80}"
@@ -155,7 +155,7 @@ def _text(kind: str, value: object) -> str:
     return text if isinstance(text, TemporalText) else text.strip()
 
 
-def _zone(name: str) -> tzinfo:
+def zone_named(name: str) -> tzinfo:
     if name in ("UTC", "Z"):
         return UTC
     if name.startswith(("+", "-")):
@@ -197,14 +197,14 @@ def _read_moment(text: str, zone: str) -> tuple[float, str]:
     except ValueError as error:
         raise ValueError("" if "isoformat" in str(error) else str(error)) from None
     zone = match[2] or match[3] or (moment.strftime("%z") if moment.tzinfo else zone)
-    rules = _zone(zone)
+    rules = zone_named(zone)
     return _in_range(moment.replace(tzinfo=moment.tzinfo or rules).timestamp()), zone
 
 
 def _shift(start: float, span: _Span, times: int, zone: str) -> float:
     if times and (span.months or span.days):
         try:
-            local = datetime.fromtimestamp(start, _zone(zone))
+            local = datetime.fromtimestamp(start, zone_named(zone))
             year, month = divmod(local.year * 12 + local.month - 1 + span.months * times, 12)
             day = date(year, month + 1, min(local.day, monthrange(year, month + 1)[1]))
             day += timedelta(span.days * times)
@@ -288,7 +288,7 @@ def _next_cron(cron: str, zone: str, after: float) -> float:
 
     So a daily 02:30 fires once when that hour is repeated, and at 03:00 when it is skipped.
     """
-    rules = _zone(zone)
+    rules = zone_named(zone)
     try:
         local = datetime.fromtimestamp(after // 1, rules)
         moments = CronSim(cron, local.replace(tzinfo=None, fold=0))
