@@ -69,6 +69,8 @@ class Host:
         self.brake: Brake = brake or (lambda _: None)
         # Told of each batch that was committed, with the seconds that the commit took.
         self.on_commit: Callable[[work.Changes, float], None] = lambda changes, seconds: None
+        # Why the store takes no writes, or None while it does.
+        self.failure: str | None = None
         self._database, self._catalogs, self._node, self._clock = database, catalogs, node, clock
         self._new_id, self._jump = id_source(clock.now), StepWatch.jumps_of(clock)
         self._buckets: PriorityBuckets[int, None] = PriorityBuckets()
@@ -162,13 +164,16 @@ class Host:
         except Stale:
             self._unsure = False
             raise
-        self._unsure = False
+        except StoreError as error:
+            self.failure = str(error)
+            raise
+        self._unsure, self.failure = False, None
         self.on_commit(changes, time.monotonic() - began)
         for request, outcome in zip(self._taken, outcomes, strict=True):
             request.done.set_result(outcome)
         self._taken = []
-        for warning in changes.turn.warnings:
-            log.warning("%s", warning)
+        for loss in changes.turn.losses.values():
+            log.warning("%s", loss.message)
         return 0
 
     def _settle_doubt(self) -> None:
@@ -181,6 +186,7 @@ class Host:
             self._refuse(error)
             self._unsure = True
             raise
+        self.failure = None
 
     def _share(self, connection: Connection, now: float) -> _Share:
         node = self._node

@@ -186,8 +186,8 @@ class MemoryBackend:
             turn.jobs.clear()
         if turn.incidents:
             turn.incidents.clear()
-        while turn.warnings:
-            log.warning("%s", turn.warnings.pop(0))
+        while turn.losses:
+            log.warning("%s", turn.losses.popitem()[1].message)
         if turn.outputs or turn.has_calls:
             streamed, turn.outputs, turn.has_calls = (turn.outputs, turn.has_calls), [], False
             self.on_streamed(*streamed)

@@ -237,8 +237,8 @@ class StoredBackend:
         elif turn.catalog.has_sensors or turn.catalog.has_scripts:
             kinds = {job.kind for job in turn.jobs.values() if job}
             self.has_news |= "sensor" in kinds or "script" in kinds
-        for warning in turn.warnings:
-            log.warning("%s", warning)
+        for loss in turn.losses.values():
+            log.warning("%s", loss.message)
 
     def catalog(self) -> Catalog:
         if self._connection:

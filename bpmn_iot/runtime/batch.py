@@ -234,7 +234,7 @@ class Batch:
     def set_aside(self, address: int, body: bytes, why: str) -> None:
         """Keep a command that not even an incident can hold."""
         self.changes.set_aside.append((address, why, body))
-        self.turn.warnings.append(f"A command for address {address} was set aside: {why}")
+        self.turn.lose("set-aside", "", f"A command for address {address} was set aside: {why}")
 
     def deliver(self, direct: Container[int], more: Callable[[], bool] = lambda: True) -> None:
         """Step what was sent to the addresses in `direct`; the rest goes to inboxes, in order."""

@@ -332,6 +332,20 @@ CREATE TABLE borrowed (job {text} PRIMARY KEY, attempt INTEGER NOT NULL) {cluste
     for each in ROUTER_ADDRESSES
 )
 
+_SECOND = """
+-- What was dropped, as running totals. The edge is empty for this store's own losses.
+CREATE TABLE loss (
+    edge {text} NOT NULL,
+    kind {text} NOT NULL,
+    subject {text} NOT NULL,
+    count BIGINT NOT NULL,
+    -- Why the last one was dropped, and when.
+    message {text} NOT NULL,
+    time {real} NOT NULL,
+    PRIMARY KEY (edge, kind, subject)
+) {clustered};
+"""
+
 # Only servers search by these, and they are a third of what a commit writes. So a SQLite store
 # gets them from its first server. A migration may or may not find them.
 SEARCH_INDEXES = """
@@ -346,7 +360,7 @@ CREATE INDEX IF NOT EXISTS job_by_process ON job (process, id);
 CREATE INDEX IF NOT EXISTS job_by_assignee ON job (assignee, id) WHERE assignee IS NOT NULL;
 """
 
-MIGRATIONS = (_FIRST,)
+MIGRATIONS = (_FIRST, _SECOND)
 VERSION = len(MIGRATIONS)
 # The tables that have rows in a new store.
 SEEDED = ("meta", "fragment")

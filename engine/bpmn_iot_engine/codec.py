@@ -14,7 +14,7 @@ from bpmn_iot_engine.state import Head, HistoryChunk, Incident, InstanceState, J
 from bpmn_iot_engine.streams.state import StreamState
 
 # Stored beside each state and command.
-FORMAT = 1
+FORMAT = 2
 
 State = InstanceState | Head | StartTimer | QueueHead | QueueLink | Mark | ScriptState | StreamState
 _TEMPORAL = 1

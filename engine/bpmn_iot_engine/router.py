@@ -300,10 +300,13 @@ class Channel:
             raise Full("buffer-full", f"{fact}. Publish again once some are used or expire.")
         which = f"{self.name!r} with key {self.key!r}"
         if not self.buffer:
-            self.turn.warnings.append(f"{fact}. The message {which} was dropped.")
+            self.turn.lose(
+                "message-dropped", self.name, f"{fact}. The message {which} was dropped."
+            )
             return False
         self._take()
-        self.turn.warnings.append(f"{fact}. Of those named {which}, the oldest was dropped.")
+        fate = f"Of those named {which}, the oldest was dropped."
+        self.turn.lose("message-dropped", self.name, f"{fact}. {fate}")
         return True
 
     def _keep(self, message: Message, before: str | None = None) -> None:

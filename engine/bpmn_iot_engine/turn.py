@@ -34,6 +34,13 @@ class States(Protocol):
     def __delitem__(self, key: str, /) -> None: ...
 
 
+class Loss(Struct, gc=False):
+    """How many things of one kind and subject were dropped, and why the last one was."""
+
+    count: int
+    message: str
+
+
 class Turn(Struct, gc=False):
     """What steps may know of the world, and the effects that they leave. None means removed."""
 
@@ -54,8 +61,18 @@ class Turn(Struct, gc=False):
     outputs: list[Output] = []
     # A pipeline has left records for a device.
     has_calls: bool = False
-    # Whatever had to be dropped, in words for the log.
-    warnings: list[str] = []
+    # Whatever had to be dropped, by kind and subject.
+    losses: dict[tuple[str, str], Loss] = {}
+
+    def lose(self, kind: str, subject: str, message: str, count: int = 1) -> None:
+        """Record that something was dropped. The host commits, logs and shows the count.
+
+        `kind` is a stable code such as "message-expired". `subject` says whose loss it is, with
+        names from a diagram, such as "process/element": it becomes the label of a metric, so ids
+        and keys belong in `message`, which is a sentence for the log.
+        """
+        earlier = self.losses.get((kind, subject))
+        self.losses[kind, subject] = Loss(count + (earlier.count if earlier else 0), message)
 
 
 class Unit(Protocol):

@@ -144,7 +144,7 @@ def test_only_the_owner_may_take_a_missing_page_for_damage(engine, start, monkey
     with engine._backend.reading() as connection:
         batch = Batch(connection, engine._backend.catalog(), str)
         batch.run(0, Batch.step_quietly, address, command)
-    assert batch.turn.warnings
+    assert batch.turn.losses
     assert batch.finish().stepped == {address}
 
 

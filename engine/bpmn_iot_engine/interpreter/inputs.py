@@ -137,7 +137,8 @@ def _hold(run: Run, command: c.Command) -> bool:
     endless = isinstance(command, c.Signal | c.CalledSignalled | c.CalledEscalated)
     if endless and len(run.state.held) >= MAX_HELD:
         what = f"A signal or escalation was dropped: {MAX_HELD} are held already."
-        run.turn.warnings.append(f"Suspended instance {run.state.header.id}: {what}")
+        why = f"Suspended instance {run.state.header.id}: {what}"
+        run.turn.lose("signal-dropped", run.fragment.version.process, why)
     else:
         run.state.held.append(command)
     return True

@@ -21,7 +21,9 @@ def arm(fragment: Fragment, states: States, turn: Turn) -> None:
                 value = timer.value.evaluate({}, turn.now)
                 schedule = timers.first(timer.kind, value, timer.zone, turn.now)
             except (FeelError, timers.TimerError) as error:
-                turn.warnings.append(f"{fragment.version.process}: {entry.id} is not set: {error}")
+                process = fragment.version.process
+                why = f"{process}: {entry.id} is not set: {error}"
+                turn.lose("timer-not-set", f"{process}/{entry.id}", why)
             else:
                 _set(fragment, states, entry.id, schedule, turn)
 

@@ -145,7 +145,8 @@ class _Step:
     def give_up(self, command: c.Command, error: str) -> None:
         """The command hit a bug. Drop its records, but keep the accounts that let others pass."""
         message, stages = f"The engine failed, which is a bug: {error}", self.unit.stages
-        self.turn.warnings.append(f"{self.unit.fragment.version.process}: {message}")
+        process = self.unit.fragment.version.process
+        self.turn.lose("engine-fault", process, f"{process}: {message}")
         match command:
             case c.Ingest():
                 context, _ = self.open(stages[command.stage])
