@@ -73,6 +73,34 @@ class Header(Positional):
     cause: Cause | None = None
 
 
+class Thrower(Record):
+    """Where a message or signal was thrown, so that a limit which turns it away can say so."""
+
+    element: str
+    instance: str = ""
+    # In place of an instance: the lane in which `element` is a stage.
+    address: int = 0
+
+
+class Firing(Record):
+    """That a sensor start event has fired for a key."""
+
+    key: str
+    since: float
+    # It stands until the key is heard of again, and not until the trigger is reset.
+    silence: bool = False
+
+
+class Observation(Positional):
+    """A record that an event's source offers to the instances that wait for it."""
+
+    # When it was measured or published, as far as that is known.
+    time: float
+    record: Variables
+    # Whether it fires the event by its own fields.
+    fires: bool = True
+
+
 class Message(Record):
     name: str
     key: str
@@ -84,6 +112,11 @@ class Message(Record):
     serial: str = ""
     effort: int = 0
     cause: Cause | None = None
+    thrower: Thrower | None = None
+    # Set by a sensor start event. While its key is held, it waits outside the buffer.
+    firing: Firing | None = None
+    # Set by the router that buffers it: its bytes.
+    size: int = 0
 
 
 class Subscriber(Tagged):
@@ -181,6 +214,9 @@ class Signal(InstanceCommand):
     variables: Variables
     effort: int = 0
     cause: Cause | None = None
+    thrower: Thrower | None = None
+    # From an event's source, in place of variables.
+    observations: list[Observation] = []
 
 
 class CalledEnded(InstanceCommand):
@@ -205,6 +241,27 @@ class CalledSignalled(InstanceCommand):
     """Through a router, the signal would come after the news that the called instance has ended."""
 
     signal: Broadcast
+
+
+class TurnedAway(InstanceCommand):
+    """A limit has refused what this instance threw."""
+
+    element: str
+    reason: str
+    thrown: Refusable
+
+
+class Resend(InstanceCommand):
+    """What an incident keeps for its retry. Each message's `expires` counts from that retry."""
+
+    thrown: list[Refusable]
+    size: int = 0
+
+
+class Duplicate(InstanceCommand):
+    """Across an edge's link, another instance was started for this one's key."""
+
+    other: str
 
 
 class Token(Tagged):
@@ -283,7 +340,7 @@ class Publish(Tagged):
     message: Message
     # Another publication with this id is a duplicate.
     id: str | None = None
-    # A full buffer turns a client away. A model cannot wait, so a message is dropped.
+    # A full buffer turns a client away. A model does not wait, so it is told afterwards.
     from_model: bool = False
     # An edge has used it to start these processes. It is passed on only to start the others.
     started: tuple[str, ...] = ()
@@ -326,6 +383,13 @@ class Broadcast(Tagged):
     started: tuple[str, ...] = ()
     # The sender's idempotency key.
     id: str | None = None
+    thrower: Thrower | None = None
+    observations: list[Observation] = []
+    # It is sent again, to the one who had no room for it.
+    only: Subscriber | None = None
+
+
+Refusable = Publish | Broadcast | CalledSignalled | CalledEscalated
 
 
 class Hold(Tagged):
@@ -334,6 +398,9 @@ class Hold(Tagged):
     name: str
     key: str
     process: str
+    instance: str = ""
+    # The instance whose end has made room for it.
+    replaces: str | None = None
 
 
 class Release(Tagged):
@@ -344,10 +411,46 @@ class Release(Tagged):
     process: str
     effort: int = 0
     cause: Cause | None = None
+    instance: str = ""
+
+
+class Withdraw(Tagged):
+    """For these keys of one router, what made a sensor start event fire holds no longer."""
+
+    name: str
+    keys: list[str]
+    silence: bool = False
+
+
+class Recall(Tagged):
+    """A new version of a sensor start event asks a router for the firings that wait there."""
+
+    name: str
+    address: int
+    # The trigger that is to judge them anew, if there is one.
+    stage: str | None = None
 
 
 class StreamCommand(Tagged):
     pass
+
+
+class Waiting(StreamCommand):
+    """The firings of a sensor start event that wait in one router, for its figures."""
+
+    stage: str
+    router: str
+    count: int
+    oldest: list[Firing] = []
+
+
+class Faults(StreamCommand):
+    """What has gone wrong with a stage's records after they left it, for its figures."""
+
+    stage: str
+    message: str
+    errors: int = 0
+    late: int = 0
 
 
 class Attach(StreamCommand):
@@ -371,6 +474,8 @@ class Ingest(StreamCommand):
     admitted: bool = False
     # Attempts to reach the device that have failed. `fault` says why.
     failures: int = 0
+    # When each reading was published, if that may be well before now.
+    published: list[float] = []
     # Readings that were lost before they reached the source. `fault` says why.
     dropped: int = 0
 
@@ -448,6 +553,13 @@ Command = (
     | Broadcast
     | Hold
     | Release
+    | Withdraw
+    | Recall
+    | Waiting
+    | Faults
+    | TurnedAway
+    | Resend
+    | Duplicate
     | SubmitScript
     | StartScript
     | FinishScript

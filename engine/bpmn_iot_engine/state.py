@@ -92,6 +92,9 @@ class Wait(Record):
     holds: bool = False
     # A timer that was due when it was set is no outside input.
     effort: int = 0
+    # Of an event with a source: when it began to wait, and the keys that have yet to be reset.
+    since: float = 0
+    latched: dict[str, None] = {}
 
 
 class Looping(Record):
@@ -206,6 +209,8 @@ class InstanceState(Tagged):
     ending: Ending | None = None
     # Of a called instance: the variables to hand back.
     written: dict[str, None] | None = None
+    # The instances that were started for the same key on the other side of an edge's link.
+    duplicates: tuple[str, ...] = ()
 
 
 class Extent(Positional):

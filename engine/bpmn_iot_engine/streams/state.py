@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from bpmn_iot_engine.commands import Item, Record, Tagged, Variables
+from bpmn_iot_engine.commands import Item, Record, Tagged, Variables, Waiting
 
 # Present at an address while records wait there, so that a replaced version is not yet retired.
 BACKLOG_KEY = "stream-backlog"
@@ -147,6 +147,10 @@ class StageState(Record):
     # Of a source: who may feed it, and how far that has got.
     session: str | None = None
     position: Any = None
+    # Of an event's source: when its newest reading was measured or published.
+    observed: float | None = None
+    # Of a start event: what each router has last said of the firings that wait there.
+    waiting: dict[str, Waiting] = field(default_factory=dict)
 
 
 class Overview(Tagged):
