@@ -172,7 +172,7 @@ class PolledFeed(PayloadFeed):
         began = time.monotonic()
         while self.buffer.has_room(None):
             try:
-                data = self._read().data
+                data = _in_utf8(self._read())
             except ConnectionFailed:
                 raise
             except SensorError as error:
@@ -185,3 +185,11 @@ class PolledFeed(PayloadFeed):
                 self.listening()
                 self.buffer.put([data], len(data))
             self.closed.wait(self._interval - (time.monotonic() - began) % self._interval)
+
+
+def _in_utf8(payload: Payload) -> bytes:
+    try:
+        return payload.data.decode(payload.charset).encode() if payload.charset else payload.data
+    except (ValueError, LookupError):
+        cause = f"expected text in {payload.charset}, found other bytes"
+        raise SensorError(INVALID, cause) from None

@@ -23,6 +23,8 @@ class SensorError(Exception):
 
     # Of a write of several records: how many of the first ones the device is known to have.
     written = 0
+    # The device did what it was asked, and only its reply was of no use.
+    carried_out = False
 
     def __init__(self, code: str, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -32,7 +34,7 @@ class SensorError(Exception):
     @property
     def retryable(self) -> bool:
         """Garbage is often a glitch; only a refusal is sure to come again."""
-        return self.code != REJECTED
+        return self.code != REJECTED and not self.carried_out
 
 
 def write_each(items: Iterable[T], write: Callable[[T], object]) -> None:
@@ -92,6 +94,8 @@ class Payload:
     time: float | None = None
     # Kept from an unknown time, as by an MQTT broker.
     retained: bool = False
+    # The read may have changed the device, as a POST does, so it must not be made again.
+    carried_out: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +109,8 @@ class Call:
     # What to write.
     value: Any = None
     idempotency_key: str = ""
+    # The write is an actuator's, which somebody must receive, and not a sink's record.
+    is_order: bool = False
     method: str | None = None
     input_type: str | None = None
     output_type: str | None = None

@@ -36,6 +36,8 @@ class Subscription:
     interval: float | None = None
     # False for a passing look: it starts at the newest reading and leaves nothing on a broker.
     durable: bool = True
+    # Tells its session or group from that of another installation's source of the same name.
+    installation: str = ""
 
 
 @dataclass(slots=True)

@@ -71,10 +71,14 @@ class Sensors:
                 replace(request, max_bytes=size_limit(task), is_fresh=is_fresh)
             )
             connector.health.connected()
-            reading = decode(task, payload, self._now())
-            connector.health.count(reads=1)
-            if folder:
-                store_copy(folder, reading, call.idempotency_key)
+            try:
+                reading = decode(task, payload, self._now())
+                connector.health.count(reads=1)
+                if folder:
+                    store_copy(folder, reading, call.idempotency_key)
+            except SensorError as error:
+                error.carried_out = payload.carried_out
+                raise
         return reading
 
     def actuate(self, call: SensorCall) -> None:
@@ -82,7 +86,7 @@ class Sensors:
         task = call.task
         with self._using(task.device, task.address, task.name) as connector:
             request = _call(connector.device, call)
-            _write(connector, [replace(request, value=call.parameters.get("value"))])
+            _write(connector, [replace(request, value=call.parameters.get("value"), is_order=True)])
 
     def write(
         self,
@@ -165,7 +169,9 @@ class Sensors:
                 health.failed(error)
                 health.count(writes=error.written)
             cause = device.redact(str(error)) if device else str(error)
-            raise named(name or label or (device.name if device else "?"), error, cause) from None
+            shown = named(name or label or (device.name if device else "?"), error, cause)
+            shown.carried_out = error.carried_out
+            raise shown from None
 
     def _device(self, name: str | None, address: str | None) -> Device:
         # A named device is never sought at the task's address, which must not get its secrets.

@@ -2,23 +2,22 @@
 
 Requests go straight to a transport adapter. With no session around it there are no redirects,
 cookies, proxies or .netrc, so a device's secrets reach that device alone, and threads share
-nothing but the connection pool.
+nothing but the connection pool, in which none waits for another.
+
+The status line decides whether a request was carried out. Nothing that follows it, such as a
+broken header or a body that never ends, may cause that request to be sent again.
 """
 
-import gzip
-import io
-import re
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC
-from email.message import Message
-from email.utils import parsedate_to_datetime
+from http import HTTPStatus
 from http.client import HTTPException, IncompleteRead
+from urllib.parse import urlsplit
 
-from requests import RequestException, Response
+from requests import PreparedRequest, RequestException, Response
 from urllib3 import exceptions
 
+from bpmn_iot.connectors.buffered import PolledFeed
 from bpmn_iot.connectors.calls import (
     INVALID,
     REJECTED,
@@ -31,18 +30,21 @@ from bpmn_iot.connectors.calls import (
 )
 from bpmn_iot.connectors.connector import Connector, NoOptions
 from bpmn_iot.connectors.device import Device, convert_options
-from bpmn_iot.connectors.http.deadline import DeadlineAdapter, deadline
-from bpmn_iot.connectors.http.request import build_request
+from bpmn_iot.connectors.feeds import Feed, Position, Subscription
+from bpmn_iot.connectors.http import reply
+from bpmn_iot.connectors.http.deadline import DeadlineAdapter, Exchange, exchanging
+from bpmn_iot.connectors.http.request import SAFE_METHODS, build_request
 from bpmn_iot.connectors.network import failure
-
-MAX_RETRY_AFTER = 3600.0
 
 _POOLED_CONNECTIONS = 32
 _MAX_EXPLANATION_BYTES = 8192
-_CHUNK_BYTES = 65536
-_MEDIA_TYPE = re.compile(r"[a-z0-9][\w.+-]{0,126}/[a-z0-9][\w.+-]{0,126}", re.ASCII)
+# Seconds to wait for a body that nobody needs, to keep its connection.
+_DRAINING = 0.25
 # The errors of requests are OSErrors.
 _FAILURES = (OSError, ValueError, HTTPException, exceptions.HTTPError)
+# Request Timeout, Misdirected Request, Too Early and Too Many Requests.
+_TRY_LATER = (408, 421, 425, 429)
+_DENIED = (401, 403, 407)
 
 
 class HttpConnector(Connector):
@@ -52,106 +54,101 @@ class HttpConnector(Connector):
         self._adapter = DeadlineAdapter(1, _POOLED_CONNECTIONS)
 
     def read(self, call: Call) -> Payload:
-        with self._send(call) as response:
-            return Payload(_body(response, call.max_bytes), *_content_type(response))
+        request, asked = build_request(self.device, call), self.now()
+        # A sensor task that posts may change the device, just as an actuator task does.
+        acts = request.method not in SAFE_METHODS
+        with exchanging(call.timeout) as exchange:
+            try:
+                with self._send(request, call.timeout, acts) as response:
+                    redirected = response.status_code == HTTPStatus.SEE_OTHER
+                    data = b"" if redirected else reply.body(response, call.max_bytes)
+            except SensorError as error:
+                error.carried_out = acts and _is_carried_out(exchange)
+                raise
+        if acts and not data and call.output_type in (None, "json"):
+            return Payload(b"null", "application/json", carried_out=True)
+        time = max(asked - age, 0.0) if (age := reply.age(response)) else None
+        return Payload(data, *reply.content_type(response), time, carried_out=acts)
 
     def write(self, calls: Sequence[Call]) -> None:
         write_each(calls, self._write)
 
-    def _write(self, call: Call) -> None:
-        # The status confirms the write. The body is read only to free the connection.
-        with self._send(call) as response, suppress(SensorError, *_FAILURES):
-            _body(response, _MAX_EXPLANATION_BYTES)
-
-    @contextmanager
-    def _send(self, call: Call) -> Iterator[Response]:
-        device = self.device
-        request = build_request(device, call)
-        try:
-            with (
-                deadline(call.timeout),
-                self._adapter.send(
-                    request,
-                    stream=True,
-                    timeout=call.timeout,
-                    verify=str(device.ca_file) if device.ca_file else device.verify,
-                    cert=_client_certificate(device),
-                ) as response,
-            ):
-                if not 200 <= response.status_code < 300:
-                    raise self._refusal(response)
-                yield response
-        except _FAILURES as error:
-            raise _failure(error, device.host, call.timeout) from None
+    def subscribe(self, subscription: Subscription, position: Position) -> Feed:
+        interval = subscription.interval or 1.0
+        # A cache must not give one reading to poll after poll.
+        call = Call(subscription.path or "", max_age=interval)
+        return PolledFeed(lambda: self.read(call), interval, self.health)
 
     def close(self) -> None:
         self._adapter.close()
 
+    def _write(self, call: Call) -> None:
+        request = build_request(self.device, call)
+        with exchanging(call.timeout) as exchange:
+            try:
+                with self._send(request, call.timeout, acts=True) as response:
+                    exchange.shorten(_DRAINING)
+                    reply.body(response, _MAX_EXPLANATION_BYTES)
+            except SensorError as error:
+                if error.code == REJECTED or not _is_carried_out(exchange):
+                    raise
+
+    @contextmanager
+    def _send(self, request: PreparedRequest, timeout: float, acts: bool) -> Iterator[Response]:
+        device = self.device
+        try:
+            with self._adapter.send(
+                request,
+                stream=True,
+                timeout=timeout,
+                verify=str(device.ca_file) if device.ca_file else device.verify,
+                cert=_client_certificate(device),
+            ) as response:
+                if acts and response.status_code == HTTPStatus.SEE_OTHER:
+                    self._require_own_result(response)
+                elif not 200 <= response.status_code < 300:
+                    raise self._refusal(response)
+                yield response
+        except _FAILURES as error:
+            raise _failure(error, device.host, timeout) from None
+
+    def _require_own_result(self, response: Response) -> None:
+        """A 303 points to a request's result, but a proxy also uses it for its sign-in page."""
+        host = urlsplit(response.headers.get("Location", "")).hostname
+        if host not in (None, urlsplit(self.device.address).hostname):
+            raise SensorError(
+                REJECTED,
+                "it answered 303 and pointed to another host, which may be a sign-in page. "
+                f"Check whether the request was carried out. The host is {host}",
+            )
+
     def _refusal(self, response: Response) -> SensorError:
-        status = response.status_code
+        status, wait = response.status_code, reply.retry_after(response, self.now())
         cause = f"it answered {status} {response.reason or ''}".rstrip()
         if 300 <= status < 400:
             advice = "Redirects are not followed: use the final address."
             # A proxy sends a lapsed session to its sign-in page.
-            return ConnectionFailed(REJECTED, f"{cause}. {advice}")
+            return ConnectionFailed(REJECTED, f"{cause}. {advice}", wait)
         # The status stands even if its explanation never arrives.
-        with suppress(SensorError, *_FAILURES):
-            if explanation := _body(response, _MAX_EXPLANATION_BYTES).strip():
-                cause += f": {explanation.decode(errors='replace')}"
-        if status >= 500 or status in (408, 429):
-            wait = self._retry_after(response.headers.get("Retry-After", "").strip())
+        with suppress(SensorError, LookupError, *_FAILURES):
+            data = reply.body(response, _MAX_EXPLANATION_BYTES)
+            text = data.decode(reply.content_type(response)[1] or "utf-8", "replace").strip()
+            cause += f": {text}" if text else ""
+        # With Retry-After, a 413 is temporary (RFC 9110, section 15.5.14).
+        if status >= 500 or status in _TRY_LATER or (status == 413 and wait is not None):
             return SensorError(UNAVAILABLE, cause, wait)
         # Credentials that have lapsed are no fault of what was sent.
-        return (ConnectionFailed if status in (401, 403, 407) else SensorError)(REJECTED, cause)
+        return (ConnectionFailed if status in _DENIED else SensorError)(REJECTED, cause, wait)
 
-    def _retry_after(self, header: str) -> float | None:
-        try:
-            if header.isdecimal():
-                seconds = float(header)
-            else:
-                date = parsedate_to_datetime(header)
-                seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - self.now()
-        except (ValueError, OverflowError):
-            return None
-        return min(max(seconds, 0.0), MAX_RETRY_AFTER)
+
+def _is_carried_out(exchange: Exchange) -> bool:
+    return 200 <= exchange.status < 300 or exchange.status == HTTPStatus.SEE_OTHER
 
 
 def _client_certificate(device: Device) -> str | tuple[str, str] | None:
     if device.cert_file and device.key_file:
         return str(device.cert_file), str(device.key_file)
     return str(device.cert_file) if device.cert_file else None
-
-
-def _content_type(response: Response) -> tuple[str | None, str | None]:
-    message = Message()
-    message["Content-Type"] = header = response.headers.get("Content-Type", "")
-    name = header.partition(";")[0].strip().lower()
-    return name if _MEDIA_TYPE.fullmatch(name) else None, message.get_content_charset()
-
-
-def _body(response: Response, limit: int) -> bytes:
-    too_large = SensorError(INVALID, f"expected a reply of at most {limit:,} bytes, found more")
-    if (response.raw.length_remaining or 0) > limit:
-        raise too_large
-    data = bytearray()
-    while chunk := response.raw.read(_CHUNK_BYTES, decode_content=False):
-        data += chunk
-        if len(data) > limit:
-            raise too_large
-
-    encoding = response.headers.get("Content-Encoding", "").strip().lower()
-    if encoding in ("", "identity"):
-        return bytes(data)
-    if encoding not in ("gzip", "x-gzip"):
-        raise SensorError(INVALID, f"expected a plain or gzip reply, found one in {encoding}")
-    # Unlike urllib3's decoder, this notices a stream that ends early.
-    try:
-        plain = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise SensorError(INVALID, "its gzip reply is damaged or cut short") from None
-    if len(plain) > limit:
-        raise too_large
-    return plain
 
 
 def _failure(error: BaseException, host: str, timeout: float) -> SensorError:
@@ -164,7 +161,7 @@ def _failure(error: BaseException, host: str, timeout: float) -> SensorError:
         return SensorError(INVALID, f"the reply from {host} is cut short")
     if isinstance(root, OSError):
         return failure(root, host, timeout)
-    if isinstance(error, ValueError):
+    if isinstance(error, ValueError) and not isinstance(root, exceptions.InvalidHeader):
         return SensorError(REJECTED, f"the request is not valid HTTP ({type(root).__name__})")
     return SensorError(INVALID, f"the reply from {host} is cut short or is not HTTP")
 

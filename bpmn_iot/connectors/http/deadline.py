@@ -1,4 +1,4 @@
-"""One deadline for a whole HTTP call.
+"""One deadline for a whole HTTP call, and the status of its reply as soon as that is read.
 
 The timeout of requests holds for each socket operation, so a device that sends a byte now and
 then never trips it. Here each operation gets only the time that is left of the call, from the
@@ -11,6 +11,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
+from http import HTTPStatus
 from http.client import HTTPResponse
 from typing import Any
 
@@ -20,21 +22,35 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from bpmn_iot.connectors.network import time_left
 
-_deadline: ContextVar[float] = ContextVar("deadline")
+
+@dataclass(slots=True)
+class Exchange:
+    """A request and its reply, while they are under way."""
+
+    # Monotonic.
+    deadline: float
+    # Of the final reply, or 0. The libraries do not give it if the headers after it fail.
+    status: int = 0
+
+    def shorten(self, seconds: float) -> None:
+        self.deadline = min(self.deadline, time.monotonic() + seconds)
+
+
+_exchange: ContextVar[Exchange] = ContextVar("exchange")
 
 
 @contextmanager
-def deadline(seconds: float) -> Iterator[None]:
-    """Bound what this thread does through a DeadlineAdapter."""
-    token = _deadline.set(time.monotonic() + seconds)
+def exchanging(seconds: float) -> Iterator[Exchange]:
+    """Bound and observe what this thread does through a DeadlineAdapter."""
+    token = _exchange.set(exchange := Exchange(time.monotonic() + seconds))
     try:
-        yield
+        yield exchange
     finally:
-        _deadline.reset(token)
+        _exchange.reset(token)
 
 
 def _allow_time_left(sock: socket.socket) -> None:
-    sock.settimeout(time_left(_deadline.get()))
+    sock.settimeout(time_left(_exchange.get().deadline))
 
 
 class _Reader(io.RawIOBase):
@@ -64,6 +80,21 @@ class _Response(HTTPResponse):
         super().__init__(sock, *args, **kwargs)
         unbounded, self.fp = self.fp, io.BufferedReader(_Reader(sock))
         unbounded.close()
+
+    def begin(self) -> None:
+        super().begin()
+        # Some devices send a body after a 204. It would pass for the reply to the next request.
+        if self.status == HTTPStatus.NO_CONTENT:
+            length = self.headers.get("Content-Length", "0")
+            self.will_close |= length != "0" or "Transfer-Encoding" in self.headers
+
+    def _read_status(self) -> tuple[str, int, str]:
+        version, status, reason = super()._read_status()  # type: ignore[misc]
+        if status < 200 and status != HTTPStatus.SWITCHING_PROTOCOLS:
+            # Any interim reply is to be passed over, but http.client does that only for a 100.
+            return version, HTTPStatus.CONTINUE, reason
+        _exchange.get().status = status
+        return version, status, reason
 
 
 class _Connection(HTTPConnection):

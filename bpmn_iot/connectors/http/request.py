@@ -14,6 +14,8 @@ from bpmn_iot.connectors.records import encode_json, text_of
 from bpmn_iot_engine.feel import FeelError, to_variable
 
 MAX_REQUEST_BYTES = 2**20
+# These change nothing on a device (RFC 9110, section 9.2.1).
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 
 _BODILESS = ("GET", "HEAD", "DELETE")
 _TEXT_TYPES = "application/json, text/plain;q=0.9, */*;q=0.1"
@@ -93,6 +95,11 @@ def _headers(device: Device, call: Call) -> CaseInsensitiveDict[str]:
             "Accept-Encoding": "gzip",
         }
     )
+    if call.value is not None:
+        # Some devices take orders by GET, which a cache could answer in their place.
+        headers["Cache-Control"] = "no-cache"
+    elif call.max_age is not None:
+        headers["Cache-Control"] = f"max-age={int(call.max_age)}"
     if device.token:
         headers["Authorization"] = f"Bearer {device.token}"
     elif device.basic_credentials:
