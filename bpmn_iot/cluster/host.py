@@ -19,6 +19,7 @@ from bpmn_iot.cluster.requests import Outcome, Request, carry_out
 from bpmn_iot.runtime.batch import Batch, key_of
 from bpmn_iot.runtime.ids import id_source
 from bpmn_iot.runtime.letters import open_letters
+from bpmn_iot.runtime.losses import LossLog
 from bpmn_iot.store import nodes, placing, work
 from bpmn_iot.store.database import (
     Connection,
@@ -30,6 +31,7 @@ from bpmn_iot.store.database import (
     Topic,
 )
 from bpmn_iot.store.deployments import Catalogs
+from bpmn_iot.store.probe import try_write
 from bpmn_iot_deployer.buckets import PriorityBuckets
 from bpmn_iot_engine.errors import Full, Rejected
 from bpmn_iot_engine.timers import Jump
@@ -42,6 +44,7 @@ MAX_QUEUED_REQUESTS = 2_000
 REQUEST_TIMEOUT = 30.0
 LONGEST_SLEEP = 0.5
 PAUSE_AFTER_ERROR = 0.2
+PROBE_INTERVAL = 1.0
 
 
 @dataclass(slots=True)
@@ -69,18 +72,23 @@ class Host:
         self.brake: Brake = brake or (lambda _: None)
         # Told of each batch that was committed, with the seconds that the commit took.
         self.on_commit: Callable[[work.Changes, float], None] = lambda changes, seconds: None
-        # Why the store takes no writes, or None while it does.
+        # Why it cannot commit. A round that fails sets it, and only a trial write clears it.
         self.failure: str | None = None
+        # Set it when a write has failed elsewhere, and the host finds out whether that lasts.
+        self.in_doubt = False
+        # When it last finished a round, in monotonic seconds.
+        self.last_round = self._last_probe = time.monotonic()
         self._database, self._catalogs, self._node, self._clock = database, catalogs, node, clock
         self._new_id, self._jump = id_source(clock.now), StepWatch.jumps_of(clock)
         self._buckets: PriorityBuckets[int, None] = PriorityBuckets()
         self._requests: deque[Request] = deque()
         self._taken: list[Request] = []
         self._wake, self._stopping = threading.Event(), threading.Event()
-        self._unsure = False
+        self._unsure, self._loss_log = False, LossLog()
         self._thread = threading.Thread(target=self._run, name="host", daemon=True)
 
     def start(self) -> None:
+        self.last_round = time.monotonic()
         self._thread.start()
 
     def stop(self) -> None:
@@ -88,6 +96,7 @@ class Host:
         self._stopping.set()
         self._wake.set()
         self._thread.join()
+        self._loss_log.close()
 
     def submit(self, request: Request) -> list[Outcome]:
         """Return once the request is committed."""
@@ -107,23 +116,45 @@ class Host:
         return outcomes
 
     def _run(self) -> None:
-        last_error = ""
         with self._database.news.listening(Topic.WORK, self._wake):
             while self._requests or self._taken or not self._stopping.is_set():
                 self._wake.clear()
                 try:
-                    pause, last_error = self._round(), ""
+                    pause = self._round()
                 except Stale:
-                    pause = 0
+                    continue
                 except Exception as error:
-                    if str(error) != last_error:
-                        known = isinstance(error, StoreError)
-                        log.error("A batch failed: %s", error, exc_info=not known)
-                    pause, last_error = 0, str(error)
+                    self._fail(error)
                     self._refuse(error)
                     time.sleep(PAUSE_AFTER_ERROR)
+                    continue
+                self.last_round = time.monotonic()
+                self._loss_log.summarise()
+                if self.failure or self.in_doubt:
+                    self._probe()
                 if pause > 0:
                     self._wake.wait(pause)
+
+    def _fail(self, error: Exception) -> None:
+        if (reason := str(error) or repr(error)) != self.failure:
+            log.error("A batch failed: %s", reason, exc_info=not isinstance(error, StoreError))
+        self.failure = reason
+
+    def _probe(self) -> None:
+        """A small batch may fit on a disk that is full, so a round that succeeds proves little."""
+        if time.monotonic() - self._last_probe < PROBE_INTERVAL:
+            return
+        self._last_probe, self.in_doubt = time.monotonic(), False
+        try:
+            try_write(self._database, self._node.server.name)
+        except StoreError as error:
+            self._fail(error)
+            return
+        if self.failure:
+            self.failure = None
+            log.info("The store takes writes again")
+            # For whoever has held work back meanwhile.
+            self._database.news.announce()
 
     def _refuse(self, error: Exception) -> None:
         if isinstance(error, StoreError) and self._unsure:
@@ -156,7 +187,7 @@ class Host:
             revision, catalog = self._catalogs.current(connection)
             batch = Batch(connection, catalog, self._new_id)
             outcomes = batch.run(now, lambda batch: self._steps(batch, share, jump))
-        changes = batch.finish()
+            changes = batch.finish()
         epochs = {a: share.epochs[a] for a in changes.stepped if a in share.epochs}
         self._unsure, began = True, time.monotonic()
         try:
@@ -164,16 +195,12 @@ class Host:
         except Stale:
             self._unsure = False
             raise
-        except StoreError as error:
-            self.failure = str(error)
-            raise
-        self._unsure, self.failure = False, None
+        self._unsure = False
         self.on_commit(changes, time.monotonic() - began)
         for request, outcome in zip(self._taken, outcomes, strict=True):
             request.done.set_result(outcome)
         self._taken = []
-        for loss in changes.turn.losses.values():
-            log.warning("%s", loss.message)
+        self._loss_log.note(changes.turn.losses)
         return 0
 
     def _settle_doubt(self) -> None:
@@ -186,7 +213,6 @@ class Host:
             self._refuse(error)
             self._unsure = True
             raise
-        self.failure = None
 
     def _share(self, connection: Connection, now: float) -> _Share:
         node = self._node

@@ -12,6 +12,7 @@ from bpmn_iot.clock import Clock, SystemClock, VirtualClock
 from bpmn_iot.connectors import (
     Attachment,
     Device,
+    DeviceState,
     Reading,
     SensorCall,
     Sensors,
@@ -26,6 +27,7 @@ from bpmn_iot.embedded.stored import StoredBackend
 from bpmn_iot.runtime import orders
 from bpmn_iot.runtime.orders import Given
 from bpmn_iot.scripts.embedded import EmbeddedScripts
+from bpmn_iot.store.losses import LossTotal
 from bpmn_iot.streams.embedded import EmbeddedStreams, Listener
 from bpmn_iot.streams.operators import installed_operators
 from bpmn_iot_deployer import sources
@@ -238,6 +240,15 @@ class Engine:
     def operators(self, process: str) -> list[OperatorFigures]:
         """The counts, last error and recent records of each source and operator of a process."""
         return self._streams.figures(process)
+
+    def losses(self) -> list[LossTotal]:
+        """Totals of all that was dropped, by kind and subject, with the latest loss first."""
+        with self._lock:
+            return self._backend.losses()
+
+    def devices(self) -> list[DeviceState]:
+        """The state and counts of each device, since this engine was made."""
+        return self._sensors.states()
 
     def advance(self, seconds: float) -> None:
         """Move a virtual clock, firing each timer at its own time."""

@@ -2,7 +2,7 @@
 
 import heapq
 import logging
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import count
@@ -15,9 +15,11 @@ from bpmn_iot.embedded.kept import Kept
 from bpmn_iot.runtime import orders
 from bpmn_iot.runtime.batch import key_of
 from bpmn_iot.runtime.ids import id_source
+from bpmn_iot.runtime.losses import LossLog
 from bpmn_iot.runtime.sensor_jobs import MAX_CALLS, SensorWork, completion, task_of, work_for
 from bpmn_iot.store.deployments import compile_version, not_deployed, still_running
 from bpmn_iot.store.instances import no_attachment
+from bpmn_iot.store.losses import LossTotal, bounded, latest_first
 from bpmn_iot_deployer.package import Package
 from bpmn_iot_engine import codec
 from bpmn_iot_engine.catalog import Catalog, Version
@@ -59,6 +61,9 @@ class MemoryBackend:
         self._own_jobs: dict[str, Job] = {}
         self._attachments: dict[str, Attachment] = {}
         self._attachment_bytes = 0
+        # By kind and subject.
+        self._losses: defaultdict[str, dict[str, LossTotal]] = defaultdict(dict)
+        self._loss_log = LossLog()
 
     def catalog(self) -> Catalog:
         return self._turn.catalog
@@ -186,11 +191,23 @@ class MemoryBackend:
             turn.jobs.clear()
         if turn.incidents:
             turn.incidents.clear()
-        while turn.losses:
-            log.warning("%s", turn.losses.popitem()[1].message)
+        if turn.losses:
+            self._count_losses()
         if turn.outputs or turn.has_calls:
             streamed, turn.outputs, turn.has_calls = (turn.outputs, turn.has_calls), [], False
             self.on_streamed(*streamed)
+
+    def _count_losses(self) -> None:
+        turn, totals = self._turn, self._losses
+        lost, turn.losses = bounded(turn.losses, totals.__getitem__), {}
+        for (kind, subject), loss in lost.items():
+            before = totals[kind][subject].count if subject in totals[kind] else 0
+            total = LossTotal(kind, subject, before + loss.count, loss.message, turn.now)
+            totals[kind][subject] = total
+        self._loss_log.note(lost)
+
+    def losses(self) -> list[LossTotal]:
+        return latest_first(each for kind in self._losses.values() for each in kind.values())
 
     def _keep_records(self) -> None:
         turn, kept, finished = self._turn, self._kept, self._finished
@@ -318,4 +335,4 @@ class MemoryBackend:
         return self._attachments[digest]
 
     def close(self) -> None:
-        pass
+        self._loss_log.close()

@@ -4,7 +4,6 @@ Every call reads, steps and writes inside one write transaction, so it needs no 
 engines on one file take turns. While no other program writes, what is known is not read again.
 """
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -18,10 +17,12 @@ from bpmn_iot.runtime import orders
 from bpmn_iot.runtime.batch import Batch
 from bpmn_iot.runtime.ids import id_source
 from bpmn_iot.runtime.letters import open_letters
+from bpmn_iot.runtime.losses import LossLog
 from bpmn_iot.runtime.recent import Copy, Recent
 from bpmn_iot.runtime.sensor_jobs import MAX_CALLS, SensorWork, completion, stored_work
 from bpmn_iot.store import bodies, deployments, instances, jobs, nodes, open_store, placing, work
 from bpmn_iot.store.database import Connection, Row, StoreError, decode, require_open
+from bpmn_iot.store.losses import LossTotal, listed
 from bpmn_iot_deployer.package import Package
 from bpmn_iot_engine import codec
 from bpmn_iot_engine.catalog import Catalog, Version
@@ -30,10 +31,8 @@ from bpmn_iot_engine.ids import home_of_known
 from bpmn_iot_engine.scripts.queue import FIRST_QUEUE
 from bpmn_iot_engine.state import HistoryChunk, InstanceState, Job, Status
 from bpmn_iot_engine.timers import Jump
-from bpmn_iot_engine.turn import Functions, Output, Turn
+from bpmn_iot_engine.turn import Functions, Losses, Output, Turn
 from bpmn_iot_engine.views import in_order
-
-log = logging.getLogger(__name__)
 
 LETTERS_PER_BATCH = CALLS_PER_BATCH = 1_000
 # All that another program may have changed since the last transaction, in one query.
@@ -82,6 +81,7 @@ class StoredBackend:
         self.on_streamed: Callable[[Sequence[Output], bool], None] = lambda *_: None
         # What has happened in the open transaction.
         self._outputs: list[Output] = []
+        self._lost: list[Losses] = []
         self._has_calls = self._has_deployed = False
         # The open transaction, and its steps that are not yet written.
         self._connection: Connection | None = None
@@ -91,7 +91,7 @@ class StoredBackend:
         # These hold for as long as the store is at this edition. None is no edition.
         self._edition: int | None = None
         self._turn = Turn(Catalog(), 0, self._new_id)
-        self._recent = Recent()
+        self._recent, self._loss_log = Recent(), LossLog()
         try:
             with self.reading() as connection:
                 self.has_news = not _live_servers(connection)
@@ -163,7 +163,7 @@ class StoredBackend:
 
     def _undone(self) -> None:
         self._connection = self._batch = self._edition = self._failure = None
-        self._outputs, self._has_calls = [], False
+        self._outputs, self._lost, self._has_calls = [], [], False
         self._recent.clear()
         if self._has_deployed:
             self._has_deployed = False
@@ -173,6 +173,8 @@ class StoredBackend:
         self._connection, self._has_deployed = None, False
         if self._recent.ended:
             self._recent.retire()
+        while self._lost:
+            self._loss_log.note(self._lost.pop(0))
         if self._outputs or self._has_calls:
             streamed, self._outputs, self._has_calls = (self._outputs, self._has_calls), [], False
             self.on_streamed(*streamed)
@@ -237,8 +239,8 @@ class StoredBackend:
         elif turn.catalog.has_sensors or turn.catalog.has_scripts:
             kinds = {job.kind for job in turn.jobs.values() if job}
             self.has_news |= "sensor" in kinds or "script" in kinds
-        for loss in turn.losses.values():
-            log.warning("%s", loss.message)
+        if turn.losses:
+            self._lost.append(turn.losses)
 
     def catalog(self) -> Catalog:
         if self._connection:
@@ -363,7 +365,12 @@ class StoredBackend:
         with self.reading() as connection:
             return instances.attachment(connection, digest)
 
+    def losses(self) -> list[LossTotal]:
+        with self.reading() as connection:
+            return listed(connection)
+
     def close(self) -> None:
+        self._loss_log.close()
         self.database.close()
 
 

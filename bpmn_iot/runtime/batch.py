@@ -15,7 +15,7 @@ from typing import Any, TypeVar, TypeVarTuple
 from msgspec import Struct
 
 from bpmn_iot.runtime.recent import Copy
-from bpmn_iot.store import bodies, work
+from bpmn_iot.store import bodies, losses, work
 from bpmn_iot.store.database import Connection, StoreDamaged, StoreError, decode
 from bpmn_iot_engine import codec, paging
 from bpmn_iot_engine.catalog import Catalog
@@ -234,7 +234,10 @@ class Batch:
     def set_aside(self, address: int, body: bytes, why: str) -> None:
         """Keep a command that not even an incident can hold."""
         self.changes.set_aside.append((address, why, body))
-        self.turn.lose("set-aside", "", f"A command for address {address} was set aside: {why}")
+        fragment = self._catalog.fragments.get(address)
+        process = fragment.version.process if fragment else ""
+        message = f"A command for address {address} was set aside: {why}"
+        self.turn.lose("set-aside", process, message)
 
     def deliver(self, direct: Container[int], more: Callable[[], bool] = lambda: True) -> None:
         """Step what was sent to the addresses in `direct`; the rest goes to inboxes, in order."""
@@ -253,6 +256,9 @@ class Batch:
     def finish(self) -> work.Changes:
         if self._read_error:
             raise self._read_error
+        if self.turn.losses:
+            known = partial(losses.subjects, self.connection)
+            self.turn.losses = losses.bounded(self.turn.losses, known)
         encoded, books, large = self.changes.states, self.books, paging.LARGE_STATE_BYTES
         for row, state in self.states.items():
             if state is None:

@@ -21,7 +21,7 @@ from bpmn_iot_engine import codec
 from bpmn_iot_engine.codec import FORMAT
 from bpmn_iot_engine.ids import home_of_known
 from bpmn_iot_engine.state import Job
-from bpmn_iot_engine.turn import Turn
+from bpmn_iot_engine.turn import Losses, Turn
 
 NEVER = 1e18
 # Characters. An entry in one of PostgreSQL's indexes holds 2,700 bytes.
@@ -217,6 +217,12 @@ STATEMENTS: dict[str, Statement] = {
         "(digest) DO UPDATE SET created = excluded.created",
     ),
     "set_aside": Insert("set_aside", "created, address, reason, format, body"),
+    "lose": Insert(
+        "loss",
+        "edge, kind, subject, count, message, time",
+        """(edge, kind, subject) DO UPDATE SET count = loss.count + excluded.count,
+            message = excluded.message, time = excluded.time""",
+    ),
 }
 
 
@@ -285,7 +291,13 @@ def grouped(changes: Changes) -> dict[str, list[Row]]:
             rows["attach"].append((digest, each.content_type, turn.now, each.data))
     for aside in changes.set_aside:
         rows["set_aside"].append(set_aside_row(turn.now, *aside))
+    if turn.losses:
+        rows["lose"] = loss_rows(turn.losses, turn.now)
     return rows
+
+
+def loss_rows(losses: Losses, now: float) -> list[Row]:
+    return sorted(("", *key, loss.count, loss.message, now) for key, loss in losses.items())
 
 
 def set_aside_row(now: float, address: int | None, why: str, body: bytes) -> Row:

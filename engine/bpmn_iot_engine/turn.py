@@ -39,6 +39,23 @@ class Loss(Struct, gc=False):
 
     count: int
     message: str
+    # The log has it already, from the device where it happened.
+    logged: bool = False
+
+    def after(self, earlier: Loss | None) -> Loss:
+        """Both as one."""
+        if earlier is None:
+            return self
+        return Loss(earlier.count + self.count, self.message, earlier.logged and self.logged)
+
+
+# By kind and subject.
+Losses = dict[tuple[str, str], Loss]
+
+
+def _one_line(text: str, limit: int) -> str:
+    """It may quote anything, and must be fit for a log and for any database."""
+    return " ".join(text[:limit].replace("\0", " ").split()).encode(errors="replace").decode()
 
 
 class Turn(Struct, gc=False):
@@ -61,18 +78,19 @@ class Turn(Struct, gc=False):
     outputs: list[Output] = []
     # A pipeline has left records for a device.
     has_calls: bool = False
-    # Whatever had to be dropped, by kind and subject.
-    losses: dict[tuple[str, str], Loss] = {}
+    losses: Losses = {}
 
-    def lose(self, kind: str, subject: str, message: str, count: int = 1) -> None:
+    def lose(
+        self, kind: str, subject: str, message: str, count: int = 1, *, logged: bool = False
+    ) -> None:
         """Record that something was dropped. The host commits, logs and shows the count.
 
         `kind` is a stable code such as "message-expired". `subject` says whose loss it is, with
         names from a diagram, such as "process/element": it becomes the label of a metric, so ids
         and keys belong in `message`, which is a sentence for the log.
         """
-        earlier = self.losses.get((kind, subject))
-        self.losses[kind, subject] = Loss(count + (earlier.count if earlier else 0), message)
+        key, loss = (kind, _one_line(subject, 200)), Loss(count, _one_line(message, 1000), logged)
+        self.losses[key] = loss.after(self.losses.get(key))
 
 
 class Unit(Protocol):

@@ -10,6 +10,8 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import astuple
+
 from bpmn_iot_engine.commands import Item
 from bpmn_iot_engine.feel import TemporalText
 from bpmn_iot_engine.streams.state import StageState, row_prefix
@@ -45,6 +47,9 @@ class Context:
         self.fragment, self.stage, self.state = fragment, stage, state
         self.states, self.turn = states, turn
         self.counters = state.counters
+        # For the report of this step's losses: the counters as it found them, its last
+        # explanation, and how many of its drops a device has logged.
+        self.counted, self.explanation, self.dropped_at_device = astuple(state.counters), "", 0
         self.now = micros(turn.now)
         self.prefix = f"{row_prefix(fragment.address)}{stage}/"
         # The entries that this step has looked up, by key.
@@ -58,7 +63,7 @@ class Context:
 
     def explain(self, message: str) -> None:
         self.state.last_error = message[:MAX_ERROR_LENGTH].encode(errors="replace").decode()
-        self.state.last_error_time = self.turn.now
+        self.state.last_error_time, self.explanation = self.turn.now, self.state.last_error
 
     def wake_at(self, time: int) -> None:
         """Have `Operator.wake` called then, unless an earlier call is due."""

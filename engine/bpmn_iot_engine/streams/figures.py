@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from bpmn_iot_engine.streams.context import SECOND, Items
+from bpmn_iot_engine.streams.losses import LOSS_COUNTERS
 from bpmn_iot_engine.streams.state import Overview, StageState
 
 if TYPE_CHECKING:
@@ -16,7 +17,6 @@ RECENT_RECORDS = 5
 RATE_SECONDS = 5.0
 
 _MAX_FIELDS, _MAX_TEXT, _MAX_DEPTH = 24, 200, 2
-_LOSSES = ("dropped", "late", "undecodable", "errors", "evicted")
 
 
 @dataclass(slots=True)
@@ -109,7 +109,7 @@ def figures_of(
 
 
 def _add_losses(figures: OperatorFigures, state: StageState) -> None:
-    for name in _LOSSES:
+    for name in LOSS_COUNTERS:
         setattr(figures, name, getattr(figures, name) + getattr(state.counters, name))
     figures.buffered += state.buffered
     when, known = state.last_error_time, figures.last_error_time

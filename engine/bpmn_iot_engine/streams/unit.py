@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from bpmn_iot_engine import commands as c
 from bpmn_iot_engine.errors import Conflict, Full
 from bpmn_iot_engine.model import GATEWAYS
-from bpmn_iot_engine.streams import figures
+from bpmn_iot_engine.streams import figures, losses
 from bpmn_iot_engine.streams.buffers import Waiting
 from bpmn_iot_engine.streams.columns import passing, verdicts
 from bpmn_iot_engine.streams.context import Context, Items
@@ -136,6 +136,7 @@ class _Step:
         state.counters.received += len(command.readings) + command.undecodable
         state.counters.undecodable += command.undecodable
         state.counters.dropped += command.dropped
+        context.dropped_at_device = command.dropped
         if command.fault:
             context.fail(command.fault, command.failures)
         waiting.add(items)
@@ -145,8 +146,6 @@ class _Step:
     def give_up(self, command: c.Command, error: str) -> None:
         """The command hit a bug. Drop its records, but keep the accounts that let others pass."""
         message, stages = f"The engine failed, which is a bug: {error}", self.unit.stages
-        process = self.unit.fragment.version.process
-        self.turn.lose("engine-fault", process, f"{process}: {message}")
         match command:
             case c.Ingest():
                 context, _ = self.open(stages[command.stage])
@@ -265,8 +264,9 @@ class _Step:
                 )
 
     def end(self) -> None:
-        for context, waiting in self.opened.values():
+        for stage, (context, waiting) in self.opened.items():
             waiting.put_away()
+            losses.report(context, stage.part_of or stage.id)
             figures.note_rate(context.state, self.turn.now)
         saved = self.overview.stages
         has_backlog = any(state.buffered for state in saved.values()) or any(

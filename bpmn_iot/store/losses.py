@@ -1,0 +1,57 @@
+"""The running totals of what was dropped. A batch adds to them in its own commit."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+
+from bpmn_iot.store import work
+from bpmn_iot.store.database import Connection
+from bpmn_iot_engine.turn import Loss, Losses
+
+# Of one kind. A subject can be a message's name, which a client is free to make up.
+MAX_SUBJECTS = 200
+OTHERS = "(others)"
+
+
+@dataclass(frozen=True, slots=True)
+class LossTotal:
+    """All that was dropped of one kind and subject."""
+
+    kind: str
+    subject: str
+    count: int
+    # Why the last one was dropped, and when, in seconds since the epoch.
+    message: str
+    time: float
+    # In a cluster's store: the edge that dropped them.
+    edge: str | None = None
+
+
+def bounded(losses: Losses, subjects_of: Callable[[str], Collection[str]]) -> Losses:
+    """Sum under `OTHERS` the subjects that would take their kind past the limit."""
+    known = {kind: set(subjects_of(kind)) for kind in {kind for kind, _ in losses}}
+    kept: Losses = {}
+    for (kind, subject), loss in losses.items():
+        if len(known[kind]) < MAX_SUBJECTS:
+            known[kind].add(subject)
+        key = kind, subject if subject in known[kind] else OTHERS
+        kept[key] = loss.after(kept.get(key))
+    return kept
+
+
+def subjects(connection: Connection, kind: str) -> list[str]:
+    sql = "SELECT subject FROM loss WHERE edge = '' AND kind = ?"
+    return [subject for (subject,) in connection.rows(sql, (kind,))]
+
+
+def add(connection: Connection, now: float, kind: str, subject: str, loss: Loss) -> None:
+    """Count a loss that no step has caused. The caller logs it, once this is committed."""
+    work.write_rows(connection, {"lose": work.loss_rows({(kind, subject): loss}, now)})
+
+
+def listed(connection: Connection) -> list[LossTotal]:
+    rows = connection.rows("SELECT kind, subject, count, message, time, nullif(edge, '') FROM loss")
+    return latest_first(LossTotal(*row) for row in rows)
+
+
+def latest_first(totals: Iterable[LossTotal]) -> list[LossTotal]:
+    return sorted(totals, key=lambda each: (-each.time, each.kind, each.subject, each.edge or ""))
