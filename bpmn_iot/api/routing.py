@@ -6,6 +6,7 @@ from functools import wraps
 from http import HTTPStatus
 from typing import Any, TypeVar, get_args, get_type_hints
 
+import msgspec
 import pydantic_core
 from apiflask import APIBlueprint
 from flask import Response, current_app, g, request
@@ -17,6 +18,7 @@ from bpmn_iot.cluster.requests import Pending
 from bpmn_iot.cluster.server import Server
 from bpmn_iot.runtime.orders import checked_name
 from bpmn_iot_engine.errors import Invalid
+from bpmn_iot_engine.feel.json_text import decode_json
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -32,12 +34,24 @@ def server() -> Server:
     return found
 
 
-def json_in(body: bytes, if_empty: bytes = b"") -> Any:
+def json_in(
+    body: bytes, if_empty: bytes = b"", decode: Callable[[bytes], Any] = decode_json
+) -> Any:
     data = body.removeprefix(codecs.BOM_UTF8).strip() or if_empty
     try:
-        return pydantic_core.from_json(data, allow_inf_nan=False)
+        return decode(data)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        cause = _located_fault(data) or error
+        raise Invalid("invalid-json", f"The body is not JSON in UTF-8: {cause}.") from None
+
+
+def _located_fault(data: bytes) -> ValueError | None:
+    """This parser cannot keep a number's spelling, but its errors give the line and column."""
+    try:
+        pydantic_core.from_json(data, allow_inf_nan=False)
     except ValueError as error:
-        raise Invalid("invalid-json", f"The body is not JSON in UTF-8: {error}.") from None
+        return error
+    return None
 
 
 def idempotency_key(in_body: str | None, item: int | None = None) -> str | None:

@@ -8,6 +8,7 @@ import msgspec
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     PlainSerializer,
@@ -17,6 +18,7 @@ from pydantic.alias_generators import to_camel
 
 from bpmn_iot.clock import iso_time
 from bpmn_iot_engine.errors import Invalid
+from bpmn_iot_engine.feel.written import Written
 from bpmn_iot_engine.interpreter.waits import MAX_KEY_LENGTH
 
 T = TypeVar("T")
@@ -43,6 +45,7 @@ Name = Annotated[str, Field(min_length=1, max_length=MAX_KEY_LENGTH), AfterValid
 Key = Annotated[
     str,
     Field(strict=False, coerce_numbers_to_str=True),
+    BeforeValidator(lambda key: key.text if isinstance(key, Written) else key),
     WithJsonSchema({"type": ["string", "number"]}),
 ]
 Variables = dict[str, Any]

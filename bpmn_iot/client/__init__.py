@@ -16,6 +16,8 @@ import requests
 from urllib3.exceptions import ConnectTimeoutError
 
 from bpmn_iot.secrecy import may_hold_token
+from bpmn_iot_engine.feel.json_text import encode_json
+from bpmn_iot_engine.feel.written import Written
 
 DEFAULT_URL = "http://127.0.0.1:8080"
 PAGE = 1_000
@@ -23,16 +25,6 @@ PAGE = 1_000
 Json = dict[str, Any]
 
 _CONNECT_TIMEOUT = 5.0
-
-
-def _plain(value: object) -> str:
-    """A date or duration in a variable is text of a class of its own."""
-    if not isinstance(value, str):
-        raise TypeError(f"it holds a {type(value).__name__}")
-    return str.__str__(value)
-
-
-_encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
 
 
 class ClientError(Exception):
@@ -217,9 +209,14 @@ class Client:
         )
 
 
+def _plain(value: object) -> object:
+    """A date, or a number that remembers its spelling, is of a class of its own."""
+    return value.number if isinstance(value, Written) else str(value)
+
+
 def _json(body: object) -> bytes:
     try:
-        data = _encode(body)
+        data = encode_json(body)
         if b"null" in data:
             # msgspec writes NaN and infinity as null. The slower encoder refuses them.
             json.dumps(msgspec.to_builtins(body, str_keys=True, enc_hook=_plain), allow_nan=False)

@@ -10,12 +10,10 @@ from hashlib import sha256
 from pathlib import Path
 from uuid import uuid4
 
-import msgspec
-
 from bpmn_iot.connectors.calls import REJECTED, UNAVAILABLE, Reading, SensorError
+from bpmn_iot_engine.feel.json_text import encode_json
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][\w-]{0,99}", re.ASCII)
-_encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
 def storage_folder(data_dir: Path, storage_path: str) -> Path:
@@ -37,7 +35,7 @@ def store_copy(folder: Path, reading: Reading, idempotency_key: str) -> None:
     else:
         plain = _PLAIN_NAME.fullmatch(idempotency_key)
         stem = idempotency_key if plain else sha256(idempotency_key.encode()).hexdigest()
-        name, data = f"{stem}.json", _encode(reading.envelope) + b"\n"
+        name, data = f"{stem}.json", encode_json(reading.envelope) + b"\n"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         _write_atomically(folder / name, data)

@@ -6,6 +6,7 @@ from typing import Any
 
 from bpmn_iot.embedded.backend import Source
 from bpmn_iot_engine import views
+from bpmn_iot_engine.feel.written import plain_copy
 from bpmn_iot_engine.state import Incident, Job, Status
 
 
@@ -42,7 +43,8 @@ class Instance:
     def variables(self) -> dict[str, Any]:
         """A copy. `Engine.set_variables` changes them."""
         with self._lock:
-            return deepcopy(views.variables(self._source.states()))
+            copy: dict[str, Any] = plain_copy(views.variables(self._source.states()))
+        return copy
 
     @property
     def jobs(self) -> list[Job]:

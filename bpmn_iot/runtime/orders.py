@@ -9,6 +9,7 @@ from msgspec import Struct
 from bpmn_iot_engine import commands as c
 from bpmn_iot_engine.errors import Invalid
 from bpmn_iot_engine.feel import FeelError, to_variable
+from bpmn_iot_engine.feel.written import with_plain_spaces, written_text
 from bpmn_iot_engine.ids import home_of, locate
 from bpmn_iot_engine.interpreter.run import MAX_MESSAGE_LENGTH
 from bpmn_iot_engine.interpreter.waits import MAX_KEY_LENGTH
@@ -53,7 +54,7 @@ def checked_variables(variables: Given) -> c.Variables:
         found = type(variables).__name__
         raise Invalid("invalid-variables", f"Expected variables by name, found a {found}.")
     try:
-        return to_variable(variables) if variables else {}
+        return to_variable(variables, keep_written=True) if variables else {}
     except FeelError as error:
         raise Invalid("invalid-variables", f"In the variables, {error}.") from None
 
@@ -62,7 +63,7 @@ def checked_name(what: str, text: str | int | float) -> str:
     """A number stands for its digits, as it does when a key is evaluated in a model."""
     if isinstance(text, bool) or not isinstance(text, str | int | float):
         raise Invalid("invalid-text", f"Expected text as the {what}, found {text!r:.80}.")
-    text = str(text)
+    text = written_text(text)
     if len(text) > MAX_KEY_LENGTH:
         limit = f"The {what} has {len(text)} characters; the limit is {MAX_KEY_LENGTH}."
         raise Invalid("invalid-text", limit)
@@ -151,7 +152,7 @@ def publish(
 ) -> Order:
     message = c.Message(
         checked_name("message name", name),
-        "" if key is None else checked_name("message key", key),
+        "" if key is None else with_plain_spaces(checked_name("message key", key)),
         checked_variables(variables),
         now + (DEFAULT_MESSAGE_TTL if ttl is None else _seconds("the time to live", ttl)),
     )

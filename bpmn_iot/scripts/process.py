@@ -18,9 +18,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-import msgspec
-
 from bpmn_iot_engine.commands import Variables
+from bpmn_iot_engine.feel.json_text import encode_json
 from bpmn_iot_engine.scripts.model import JobState, Result, Script, language_of
 
 MAX_OUTPUT_BYTES = 64 * 2**10
@@ -29,7 +28,6 @@ GRACE_SECONDS = 2.0
 _TICK, _FIRST_LOOK = 0.05, 0.0001
 _INHERITED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ")
 _WATCHDOG = 'read group && { read _; kill -s KILL -- "-$group"; }; rm -rf -- "$1"'
-_json = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +107,7 @@ def _spawn(invocation: Invocation, folder: Path) -> "subprocess.Popen[bytes]":
     work.mkdir()
     (folder / "script").write_bytes(f"{script.source}\n".encode())
     # A file, not a pipe: a script need not read its input, whatever the size.
-    (folder / "input").write_bytes(_json(invocation.variables) + b"\n")
+    (folder / "input").write_bytes(encode_json(invocation.variables) + b"\n")
     with (folder / "input").open("rb") as variables:
         return subprocess.Popen(
             [interpreter, folder / "script"],

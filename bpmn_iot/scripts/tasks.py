@@ -12,6 +12,7 @@ from bpmn_iot.scripts.process import Invocation
 from bpmn_iot_engine import views
 from bpmn_iot_engine.catalog import Catalog
 from bpmn_iot_engine.errors import Invalid
+from bpmn_iot_engine.feel.json_text import decode_json
 from bpmn_iot_engine.ids import locate
 from bpmn_iot_engine.model import Node
 from bpmn_iot_engine.scripts.model import Result
@@ -70,7 +71,7 @@ def value_in(result: Result) -> Any:
     candidates = ([last] if before else []) if result.truncated else [whole, last]
     for text in candidates:
         with suppress(msgspec.DecodeError, RecursionError, Invalid):
-            value = msgspec.json.decode(text)
+            value = decode_json(text)
             # As deep as it will be within the result variable.
             orders.checked_variables({"result": {"value": value}})
             return value

@@ -41,9 +41,7 @@ class Message(Fields):
         if len(keys) > 1:
             raise unsupported("several keys", "Give the business key or one correlation key.")
         # A key in a model is written as FEEL writes it: 7.0 is 7.
-        keys = [
-            int(each) if isinstance(each, float) and each.is_integer() else each for each in keys
-        ]
+        keys = [int(each) if type(each) is float and each.is_integer() else each for each in keys]
         return orders.checked_name("correlation key", keys[0]) if keys else None
 
 

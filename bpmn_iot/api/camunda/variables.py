@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-import pydantic_core
+import msgspec
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -19,6 +19,8 @@ from pydantic import (
 from bpmn_iot.api.camunda.protocol import JSON, date_text
 from bpmn_iot_engine.errors import Invalid
 from bpmn_iot_engine.feel import TemporalText
+from bpmn_iot_engine.feel.json_text import decode_json, encode_json
+from bpmn_iot_engine.feel.written import Written
 
 
 class TypedValue(BaseModel):
@@ -41,14 +43,18 @@ def _moment(value: Any) -> datetime:
 
 
 def _document(value: Any) -> Any:
-    return pydantic_core.from_json(value, allow_inf_nan=False) if isinstance(value, str) else value
+    return decode_json(value) if isinstance(value, str) else value
 
 
 def _nothing(value: Any) -> None:
     raise ValueError("it has a value")
 
 
-_text = TypeAdapter(str, config={"coerce_numbers_to_str": True}).validate_python
+def _text(value: Any) -> str:
+    return value.text if isinstance(value, Written) else _TEXT.validate_python(value)
+
+
+_TEXT = TypeAdapter(str, config={"coerce_numbers_to_str": True})
 
 # By the name of the type in lower case, which is how the JavaScript client writes it.
 _READERS: dict[str, Callable[[Any], Any]] = {
@@ -88,7 +94,7 @@ def _plain(name: str, given: Any) -> Any:
         raise refused(f"is an Object, which is kept only with the serializationDataFormat {JSON}")
     try:
         return _READERS[kind](typed.value)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, msgspec.DecodeError, RecursionError) as error:
         cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
         raise refused(f"is no {kind.title()}: {cause!s:.200}") from None
 
@@ -109,6 +115,9 @@ def typed(value: Any, deserialize: bool) -> dict[str, Any]:
             kind = "Null"
         case bool():
             kind = "Boolean"
+        case int() if not -(2**63) <= value < 2**63:
+            # A Long cannot hold it, and a Double would round it.
+            value = str(value)
         case int():
             kind = "Integer" if -(2**31) <= value < 2**31 else "Long"
         case float():
@@ -123,5 +132,5 @@ def typed(value: Any, deserialize: bool) -> dict[str, Any]:
             kind, java = "Object", "ArrayList" if isinstance(value, list) else "LinkedHashMap"
             info = {"objectTypeName": f"java.util.{java}", "serializationDataFormat": JSON}
         case list() | dict():
-            kind, value = "Json", pydantic_core.to_json(value).decode()
+            kind, value = "Json", encode_json(value).decode()
     return {"type": kind, "value": value, "valueInfo": info}

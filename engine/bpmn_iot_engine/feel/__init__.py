@@ -7,7 +7,7 @@ the first parse, so importing this package is cheap.
 from .errors import FeelError, FeelLimitError, FeelSyntaxError
 from .expression import Expression, constant, parse, parse_any, parse_text, variable
 from .values import TemporalText
-from .variables import to_python, to_variable
+from .variables import to_python, to_reading, to_variable
 
 __all__ = [
     "Expression",
@@ -20,6 +20,7 @@ __all__ = [
     "parse_any",
     "parse_text",
     "to_python",
+    "to_reading",
     "to_variable",
     "variable",
 ]

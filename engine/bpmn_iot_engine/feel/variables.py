@@ -18,43 +18,42 @@ from .limits import (
 )
 from .temporal import DateTime, Temporal
 from .values import NUMBERS, TYPE_NAMES, TemporalText, is_whole, lift
+from .written import Written
 
-_MIN_INT = -(2**63)
-_MAX_INT = 2**63 - 1
+# A variable holds each whole number that FEEL can calculate with exactly.
+_MAX_INT = 10**NUMBERS.prec - 1
+_MIN_INT = -_MAX_INT
 # Up to this many scalars need no accounting for size.
 _SMALL = 256
 _ITEMS_PER_STEP = 4
 
 
-def to_variable(value: Any) -> Any:
+def to_variable(value: Any, keep_written: bool = False) -> Any:
     """Return a deep, validated copy in the form that process variables hold.
 
-    That is None, bool, 64-bit int, finite float, str, TemporalText, list, and dict with str
-    keys. Anything else raises FeelError, which names where it was found.
+    That is None, bool, int of up to 34 digits, finite float, str, TemporalText, list, and dict
+    with str keys. Anything else raises FeelError, which names where it was found. A `Written`
+    number becomes a plain one, unless `keep_written` is set.
     """
-    if type(value) is dict and len(value) <= _SMALL:
-        for key, item in value.items():
-            kind = type(item)
-            if not (
-                type(key) is str
-                and key.isascii()
-                and (
-                    (kind is int and _MIN_INT <= item <= _MAX_INT)
-                    or (kind is float and -inf < item < inf)
-                    or (kind is str and item.isascii())
-                    or kind is bool
-                    or item is None
-                )
-            ):
-                break
-        else:
-            return value.copy()
-    try:
-        copy = _copy(value, 0, room := [MAX_VALUE_SIZE])
-    except _UnfitError as error:
-        raise error.kind(f"{error.place()} {error.reason}") from None
-    note_cost((MAX_VALUE_SIZE - room[0]) // _ITEMS_PER_STEP)
-    return copy
+    if type(value) is dict and _is_flat(value):
+        return value.copy()
+    return _copy_of(value, _Copying(keep_written, None))
+
+
+def to_reading(value: Any, emptied: list[str], keep_written: bool = False) -> Any:
+    """As `to_variable`, for what a device has sent, where one field must not cost the others.
+
+    NaN and infinity become None, and the name of their field is added to `emptied`. A whole
+    number that is too long for a variable becomes the text of its digits.
+    """
+    if type(value) is dict and _is_flat(value):
+        return value.copy()
+    return _copy_of(value, _Copying(keep_written, emptied))
+
+
+def not_finite(emptied: list[str]) -> str:
+    """What to tell people about the fields that `to_reading` has emptied."""
+    return f"The field {emptied[-1]!r:.80} held NaN or infinity, and was set to null."
 
 
 def to_python(value: Any) -> Any:
@@ -88,7 +87,46 @@ class _UnfitError(Exception):
         return f"the value at {path[:80]}{'...' * (len(path) > 80)}" if path else "the value"
 
 
-def _copy(value: Any, depth: int, room: list[int]) -> Any:
+class _Copying:
+    """The rules of one copy, and how far it has got."""
+
+    __slots__ = ("emptied", "field", "keep_written", "room")
+
+    def __init__(self, keep_written: bool, emptied: list[str] | None) -> None:
+        self.keep_written, self.emptied = keep_written, emptied
+        self.room, self.field = MAX_VALUE_SIZE, "value"
+
+
+def _is_flat(entries: dict[Any, Any]) -> bool:
+    if len(entries) > _SMALL:
+        return False
+    for key, item in entries.items():
+        kind = type(item)
+        if not (
+            type(key) is str
+            and key.isascii()
+            and (
+                (kind is int and _MIN_INT <= item <= _MAX_INT)
+                or (kind is float and -inf < item < inf)
+                or (kind is str and item.isascii())
+                or kind is bool
+                or item is None
+            )
+        ):
+            return False
+    return True
+
+
+def _copy_of(value: Any, copying: _Copying) -> Any:
+    try:
+        copy = _copy(value, 0, copying)
+    except _UnfitError as error:
+        raise error.kind(f"{error.place()} {error.reason}") from None
+    note_cost((MAX_VALUE_SIZE - copying.room) // _ITEMS_PER_STEP)
+    return copy
+
+
+def _copy(value: Any, depth: int, copying: _Copying) -> Any:
     kind = type(value)
     if value is None or kind is bool:
         return value
@@ -97,37 +135,52 @@ def _copy(value: Any, depth: int, room: list[int]) -> Any:
     if kind is float and isfinite(value):
         return value
     if isinstance(value, str):
-        return _text(value, room)
+        return _text(value, copying)
+    if isinstance(value, Written):
+        number = _copy(value.number, depth, copying)
+        return value if copying.keep_written and number is value.number else number
     if isinstance(value, dict | list | tuple):
-        return _container(value, depth, room)
+        return _container(value, depth, copying)
     if isinstance(value, int | float | Decimal):
-        return _number(value)
+        return _number(value, copying)
     if isinstance(value, date | time | timedelta):
         value = from_native(value)
     if isinstance(value, Temporal):
         return TemporalText(value.exact_text() if isinstance(value, DateTime) else value)
     if isinstance(value, Mapping):
-        return _container(value, depth, room)
+        return _container(value, depth, copying)
     raise _UnfitError(
         f"is of type {TYPE_NAMES.get(kind, kind.__name__)}; a variable holds null, a boolean, "
         "number, string, date, time or duration, or a list or context of these"
     )
 
 
-def _number(value: int | float | Decimal) -> int | float:
+def _number(value: int | float | Decimal, copying: _Copying) -> int | float | str | None:
     number = lift(value)
     if number is None:
-        raise _UnfitError(f"is {value}; a number must be finite")
+        if copying.emptied is None:
+            raise _UnfitError(f"is {value}; a number must be finite")
+        copying.emptied.append(copying.field)
+        return None
     if not isinstance(value, float) and _MIN_INT <= number <= _MAX_INT and is_whole(number):
         return int(number)
     if not isfinite(result := float(number)):
         raise _UnfitError(f"is {number:.3e}; a number must be within ±1.79e308")
+    # What FEEL has calculated is rounded already. More digits than that are someone's identifier.
+    is_spelt_out = isinstance(value, int) or NUMBERS.plus(number) != number
+    if is_spelt_out and is_whole(number) and lift(result) != number:
+        if copying.emptied is None:
+            raise _UnfitError(
+                f"has {number.adjusted() + 1} digits; a whole number has at most {NUMBERS.prec}, "
+                "so send it as text"
+            )
+        return str(int(number))
     return result
 
 
-def _text(value: str, room: list[int]) -> str:
+def _text(value: str, copying: _Copying) -> str:
     if len(value) >= CHARACTERS_PER_STEP:
-        _take(room, len(value) // CHARACTERS_PER_STEP)
+        _take(copying, len(value) // CHARACTERS_PER_STEP)
     if not value.isascii():
         try:
             value.encode()
@@ -139,22 +192,22 @@ def _text(value: str, room: list[int]) -> str:
     return value if type(value) is TemporalText else str.__str__(value)
 
 
-def _take(room: list[int], size: int) -> None:
+def _take(copying: _Copying, size: int) -> None:
     # Lists can share their parts, so a value that is small in memory may have no end as a copy.
-    room[0] -= size
-    if room[0] < 0:
+    copying.room -= size
+    if copying.room < 0:
         raise _UnfitError(f"takes the whole past {MAX_VALUE_SIZE:,} items", FeelLimitError)
 
 
-def _container(value: Any, depth: int, room: list[int]) -> Any:
+def _container(value: Any, depth: int, copying: _Copying) -> Any:
     if depth >= MAX_VALUE_DEPTH:
         raise _UnfitError(f"is nested more than {MAX_VALUE_DEPTH} levels deep", FeelLimitError)
-    _take(room, len(value) + 4)
+    _take(copying, len(value) + 4)
     if isinstance(value, list | tuple):
         items: list[Any] = []
         try:
             for item in value:
-                items.append(_copy(item, depth + 1, room))
+                items.append(_copy(item, depth + 1, copying))
         except _UnfitError as error:
             error.path.append(f"[{len(items)}]")
             raise
@@ -163,9 +216,9 @@ def _container(value: Any, depth: int, room: list[int]) -> Any:
     for key, item in value.items():
         if not isinstance(key, str):
             raise _UnfitError(f"has the key {key!r:.40}; keys must be strings")
-        name = str.__str__(_text(key, room))
+        name = copying.field = str.__str__(_text(key, copying))
         try:
-            entries[name] = _copy(item, depth + 1, room)
+            entries[name] = _copy(item, depth + 1, copying)
         except _UnfitError as error:
             error.path.append(f".{name}")
             raise

@@ -19,6 +19,7 @@ from msgspec import Struct, field
 
 from bpmn_iot_engine.commands import Cause, Command, Variables
 from bpmn_iot_engine.feel import Expression, FeelError, to_variable
+from bpmn_iot_engine.feel.written import plain_copy, written_text
 from bpmn_iot_engine.ids import part_id
 from bpmn_iot_engine.interpreter.program import Element, Step
 from bpmn_iot_engine.state import ROOT, Activation, HistoryEntry, Incident, InstanceState
@@ -203,7 +204,7 @@ class Run(Struct, gc=False, eq=False):
     def value(self, expression: Expression, variables: Mapping[str, Any]) -> Any:
         """Evaluate to something that a variable can hold."""
         try:
-            return to_variable(self.evaluate(expression, variables))
+            return to_variable(self.evaluate(expression, variables), keep_written=True)
         except FeelError as error:
             message = f"The value of `{expression.text}` cannot be kept: {error}"
             raise Fault("expression-failed", message) from error
@@ -221,10 +222,10 @@ class Run(Struct, gc=False, eq=False):
         found = self.value(expression, variables)
         if isinstance(found, bool) or not isinstance(found, str | int | float):
             raise unexpected("wrong-type", f"{what} as text", expression, found, variables)
-        return str(found)
+        return written_text(found)
 
     def count(self, expression: Expression, variables: Mapping[str, Any]) -> int:
-        found = self.value(expression, variables)
+        found = plain_copy(self.value(expression, variables))
         if type(found) not in (int, float) or found < 0 or found % 1:
             raise unexpected("wrong-type", "a count of 0 or more", expression, found, variables)
         return int(found)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from bpmn_iot_engine import timers
 from bpmn_iot_engine.commands import Subscribe, Subscriber, Unsubscribe
+from bpmn_iot_engine.feel.written import with_plain_spaces
 from bpmn_iot_engine.interpreter.program import Element
 from bpmn_iot_engine.interpreter.run import Fault, Run, unexpected
 from bpmn_iot_engine.model import (
@@ -44,10 +45,10 @@ def correlation_key(run: Run, message: MessageEvent, scope: Activation) -> tuple
         if len(key) > MAX_KEY_LENGTH:
             limit = f"A message key has at most {MAX_KEY_LENGTH} characters"
             raise Fault("key-too-long", f"{limit}; `{message.key.text}` gave {len(key)}.")
-        return key, False
+        return with_plain_spaces(key), False
     if message.conversational and not header.business_key:
         return header.conversation or header.id, True
-    return header.business_key or "", False
+    return with_plain_spaces(header.business_key or ""), False
 
 
 def _prepare(run: Run, owner: Activation, event: Element, index: int) -> Wait | None:
@@ -70,6 +71,7 @@ def _prepare(run: Run, owner: Activation, event: Element, index: int) -> Wait | 
                 wait.effort = run.hop()
         case SignalEvent(from_source=True, key=match):
             key = run.text(match, run.visible(owner), "the key of a source") if match else ""
+            key = with_plain_spaces(key)
             wait.channels = (source_channel(run.state.version, key),)
         case SignalEvent() | ConditionalEvent():
             pass

@@ -19,6 +19,8 @@ Part = Any
 # So that squares, and their sums, stay finite.
 LARGEST = 1e120
 _EXACT = 2**53
+# As many digits as a variable holds.
+_EXACT_INTS = 10**34
 
 
 class Function(NamedTuple):
@@ -45,8 +47,8 @@ def _whole(number: float) -> int | float:
 
 
 def _sum_of(times: Times, values: Values) -> Part:
-    if type(whole := sum(values)) is int and abs(whole) < _EXACT:
-        return len(values), float(whole), 0.0
+    if type(whole := sum(values)) is int:
+        return len(values), whole, 0
     total = fsum(values)
     return len(values), total, fsum((*values, -total))
 
@@ -56,6 +58,14 @@ def _merge_sums(a: Part, b: Part) -> Part:
     from_b = total - a[1]
     lost = (a[1] - (total - from_b)) + (b[1] - from_b)
     return a[0] + b[0], total, a[2] + b[2] + lost
+
+
+def _quotient(sums: Part, divisor: int) -> int | float | None:
+    """Whole numbers are summed as such, so that counters beyond a float's digits stay exact."""
+    total = sums[1] + sums[2]
+    if type(total) is int and not total % divisor and abs(total) < _EXACT_INTS:
+        return total // divisor
+    return decimal(total / divisor)
 
 
 def _moments(xs: Values, ys: Values) -> Part:
@@ -88,10 +98,8 @@ def _last_of(times: Times, values: Values) -> Part:
 
 FUNCTIONS = {
     "count": Function(False, lambda times, values: len(values), add, empty=0),
-    "sum": Function(True, _sum_of, _merge_sums, lambda part: decimal(part[1] + part[2])),
-    "mean": Function(
-        True, _sum_of, _merge_sums, lambda part: decimal((part[1] + part[2]) / part[0])
-    ),
+    "sum": Function(True, _sum_of, _merge_sums, lambda part: _quotient(part, 1)),
+    "mean": Function(True, _sum_of, _merge_sums, lambda part: _quotient(part, part[0])),
     "min": Function(True, lambda times, values: min(values), min, _whole),
     "max": Function(True, lambda times, values: max(values), max, _whole),
     # Of a sample, as in FEEL.

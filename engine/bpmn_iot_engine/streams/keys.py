@@ -7,6 +7,7 @@ from zlib import crc32
 
 from bpmn_iot_engine.feel import Expression
 from bpmn_iot_engine.feel.values import show
+from bpmn_iot_engine.feel.written import with_plain_spaces
 from bpmn_iot_engine.streams.columns import all_of_type, column, field_name
 from bpmn_iot_engine.streams.context import Context, Items, Operator
 from bpmn_iot_engine.streams.model import Keyed
@@ -42,7 +43,8 @@ def keyed(key: Expression | None, items: Items, context: Context) -> tuple[Items
             context.fail(f"The key `{key.text}` holds a NUL, which no store can index.")
         else:
             kept.append(item)
-            usable.append(text if isinstance(value, list | dict) else value)
+            as_text = type(value) in (str, list, dict)
+            usable.append(with_plain_spaces(text) if as_text else value)
     return kept, usable
 
 
@@ -52,6 +54,8 @@ def _are_plain(keys: list[Any]) -> bool:
         text = "".join(keys)
     except TypeError:
         return all_of_type(int, keys)
+    if not text.isascii() and with_plain_spaces(text) != text:
+        return False
     return "\0" not in text and max(map(len, set(keys)), default=0) <= MAX_KEY_LENGTH
 
 

@@ -92,6 +92,8 @@ _CONVERTERS: dict[str, _Converter] = {
     "duration": _exactly(Duration, Months),
     "days and time duration": _exactly(Duration),
     "context": _exactly(dict),
+    # Any value, not lifted, so that a number still has its spelling.
+    "unlifted": lambda value: value,
     "function": _exactly(Function),
     "range": _exactly(Range),
     "list": _list,

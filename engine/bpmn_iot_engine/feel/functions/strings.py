@@ -8,6 +8,7 @@ import msgspec
 
 from ..access import index_of_position
 from ..errors import FeelError, FeelLimitError
+from ..json_text import decode_json, encode_json
 from ..limits import reserve_string, spend
 from ..values import lift, show
 from ..variables import to_variable
@@ -22,9 +23,9 @@ builtin("starts with(string: string, match: string)")(str.startswith)
 builtin("ends with(string: string, match: string)")(str.endswith)
 
 
-@builtin("string(from: any)")
+@builtin("string(from: unlifted)")
 def to_string(value: Any) -> str | None:
-    return None if value is None else show(value)
+    return None if lift(value) is None else show(value)
 
 
 @builtin("substring(string: string, start position: number, length?: integer?)")
@@ -78,7 +79,7 @@ def from_base64(text: str) -> str:
 def from_json(text: str) -> Any:
     spend(len(text) // 8)
     try:
-        return to_variable(msgspec.json.decode(text))
+        return to_variable(decode_json(text), keep_written=True)
     except RecursionError:
         raise FeelLimitError("the JSON text is nested too deeply") from None
     except FeelLimitError:
@@ -92,7 +93,7 @@ def to_json(value: Any) -> str | None:
     # Writing it as FEEL first pays for its size, however much of it is shared.
     show(value)
     try:
-        return msgspec.json.encode(to_variable(value), enc_hook=str).decode()
+        return encode_json(to_variable(value)).decode()
     except FeelLimitError:
         raise
     except FeelError:

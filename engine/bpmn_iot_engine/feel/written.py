@@ -1,0 +1,70 @@
+"""Numbers that remember how they were written, because they may turn out to be codes.
+
+`21.50` from a thermometer is 21.5, but `1.10` from a list of valves is not the valve `1.1`. The
+text alone does not say which is meant. So a number that is not written in its shortest form
+calculates as any other, and gives its own text when it is used as a key.
+"""
+
+import re
+from decimal import Decimal
+from typing import Any
+
+# Programs write an exponent with a point or a sign, so 12E3 is a part or a hexadecimal id.
+CODE = re.compile(r"0[0-9]+|[0-9]+E[0-9]+")
+# As C, Python, Java, JavaScript and data loggers write them.
+NOT_FINITE = re.compile(r"[+-]?(?:nan|inf(?:inity)?)", re.IGNORECASE)
+
+_LONG_AND_WHOLE = re.compile(r"[+-]?[0-9]{16,34}\.0*")
+_NO_BREAK_SPACES = "\u00a0\u2007\u202f"
+_AS_SPACES = str.maketrans(dict.fromkeys(_NO_BREAK_SPACES, " "))
+
+
+class Written:
+    """A number, with the text that it was read from."""
+
+    text: str
+    number: int | float
+
+
+class WrittenInt(Written, int):
+    pass
+
+
+class WrittenFloat(Written, float):
+    pass
+
+
+def as_written(number: int | float, text: str) -> int | float:
+    """The number that was read from this text. It is a plain one if it gives the text back."""
+    if repr(number) == text:
+        return number
+    written = WrittenFloat(number) if type(number) is float else WrittenInt(number)
+    written.text, written.number = text, number
+    return written
+
+
+def float_from(digits: str, text: str | None = None) -> int | float:
+    """`digits` has a point or an exponent. `text` is how it was written, if that was otherwise."""
+    number = float(digits)
+    if text is None and repr(number) == digits:
+        return number
+    exact = int(Decimal(digits)) if _LONG_AND_WHOLE.fullmatch(digits) else number
+    return as_written(exact, text or digits)
+
+
+def plain_copy(value: Any) -> Any:
+    """A deep copy of a variable, in which numbers have forgotten how they were written."""
+    if isinstance(value, dict):
+        return {name: plain_copy(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [plain_copy(item) for item in value]
+    return value.number if isinstance(value, Written) else value
+
+
+def written_text(value: str | int | float) -> str:
+    return value.text if isinstance(value, Written) else str(value)
+
+
+def with_plain_spaces(key: str) -> str:
+    """Spreadsheets and web pages put in no-break spaces, which nobody can tell from others."""
+    return key if key.isascii() else key.strip(_NO_BREAK_SPACES).translate(_AS_SPACES)
