@@ -16,7 +16,7 @@ from bpmn_iot_engine.errors import Invalid
 T = TypeVar("T")
 
 # It also covers the rows of `rows.REPLICATED`.
-VERSION = 1
+VERSION = 2
 CONTENT_TYPE = "application/vnd.bpmn-iot.relay"
 # What one request or reply aims to carry. A single command, state or package may be larger.
 BATCH_BYTES = 2**20

@@ -344,6 +344,62 @@ CREATE TABLE loss (
     time {real} NOT NULL,
     PRIMARY KEY (edge, kind, subject)
 ) {clustered};
+
+-- The stores of the edges that were removed. Only these are told to halt.
+CREATE TABLE edge_removed (
+    name {text} NOT NULL,
+    store {text} NOT NULL,
+    PRIMARY KEY (name, store)
+) {clustered};
+-- An edge that remembers another past than this store does, until it has rejoined.
+CREATE TABLE edge_diverged (
+    name {text} PRIMARY KEY,
+    store {text} NOT NULL,
+    cluster {text} NOT NULL,
+    code {text} NOT NULL,
+    problem {text} NOT NULL,
+    -- Its last call, and the bytes that it had to relay then.
+    heard {real} NOT NULL,
+    backlog BIGINT NOT NULL,
+    -- The end of the addresses that it uses. New versions begin there, so that its ids stay.
+    beyond INTEGER NOT NULL,
+    approved INTEGER NOT NULL DEFAULT 0,
+    -- The answer that it was given, kept for a repeated call. It uploads its state from then on.
+    terms {blob}
+);
+-- While an edge rejoins: the replicas of live instances that it has not uploaded again.
+CREATE TABLE edge_stale (
+    edge {text} NOT NULL,
+    instance {text} NOT NULL,
+    address INTEGER NOT NULL,
+    PRIMARY KEY (edge, instance, address)
+) {clustered};
+-- The attachments that an edge was told of, and may therefore fetch.
+CREATE TABLE edge_attachment (
+    digest {text} NOT NULL,
+    edge {text} NOT NULL,
+    PRIMARY KEY (digest, edge)
+) {clustered};
+-- On an edge: the rows of `state` whose records wait for a lane beyond the link, oldest first.
+CREATE TABLE queued_chunk (
+    id {serial},
+    key {text} NOT NULL UNIQUE,
+    address INTEGER NOT NULL,
+    stage {text} NOT NULL,
+    number BIGINT NOT NULL,
+    bytes BIGINT NOT NULL,
+    created {real} NOT NULL
+);
+-- Their bytes in all.
+ALTER TABLE uplink ADD COLUMN queued BIGINT NOT NULL DEFAULT 0;
+-- What the engine is told: whether the link is up, and whether the outbox is at its limit.
+ALTER TABLE uplink ADD COLUMN online INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE uplink ADD COLUMN is_full INTEGER NOT NULL DEFAULT 0;
+-- As JSON, for each start since the cluster last confirmed the time: the times before and after.
+ALTER TABLE uplink ADD COLUMN restarts {text} NOT NULL DEFAULT '[]';
+-- While it rejoins: the id of the last instance that it has uploaded.
+ALTER TABLE uplink ADD COLUMN uploaded {text};
+UPDATE uplink SET halted = NULL WHERE halted NOT LIKE '% was removed from the cluster%';
 """
 
 # Only servers search by these, and they are a third of what a commit writes. So a SQLite store

@@ -173,6 +173,15 @@ class Retry(InstanceCommand):
     key: int
 
 
+class Recount(InstanceCommand):
+    """An edge has rejoined a restored cluster, so what fragments told one another may be lost."""
+
+    header: Header
+    # For home: why the instance needs an operator, and a command that a retry is to give again.
+    problem: str | None = None
+    held: Continue | None = None
+
+
 class Continue(InstanceCommand):
     effort: int = 0
 
@@ -488,6 +497,21 @@ class Handover(StreamCommand):
     ended: list[str] = []
 
 
+class DropOldest(StreamCommand):
+    """An edge's backlog is full: drop the chunks before this one, and this share of it."""
+
+    stage: str
+    chunk: int
+    share: float
+
+
+class CorrectClock(StreamCommand):
+    """The clock's readings after `since` were wrong, and `step` seconds must be added to them."""
+
+    since: float
+    step: float
+
+
 class Answers(StreamCommand):
     """The outcomes of calls from this number on: a reading, an error, or None for a write."""
 
@@ -533,6 +557,7 @@ Command = (
     | Abandon
     | SetVariables
     | Retry
+    | Recount
     | Continue
     | CompleteJob
     | FailJob
@@ -567,5 +592,7 @@ Command = (
     | Attach
     | Ingest
     | Handover
+    | DropOldest
+    | CorrectClock
     | Answers
 )

@@ -31,6 +31,10 @@ class Locality(NamedTuple):
     hosted: frozenset[int]
     # The names of the messages, and of the source events, that are caught nowhere else.
     own_messages: frozenset[str]
+    # While the link is down, records stay where the oldest of them can still be dropped.
+    online: bool = True
+    # Tokens and states fill the backlog, so no instance starts that can cross the link.
+    is_full: bool = False
 
 
 def channel_of(command: c.Command) -> tuple[str, str | None] | None:

@@ -169,7 +169,7 @@ def test_what_is_not_the_relay_format_is_refused_and_changes_nothing(site):
 
     for data, code in [
         (b"", "relay-damaged"),
-        (b"\x02" + pushed()[1:], "relay-version"),
+        (bytes([wire.VERSION + 1]) + pushed()[1:], "relay-version"),
         (pushed()[:-4], "relay-damaged"),
         (pushed(bytes(wire.MAX_REQUEST_BYTES)), "relay-damaged"),
         (pushed(wire.Row("put_state", ("key", 1, codec.FORMAT + 1, b""))), "relay-version"),

@@ -145,7 +145,11 @@ class _Builder:
         """The target's buffer and policy hold on the sender's side too, while the link is cut."""
         target, out, in_ = way.target, f"{name}#out", f"{name}#in"
         buffer, shown = target.buffer, target.part_of or target.id
-        sending = ends.Outlet(target.lane, in_, buffer.size)
+        # Concurrency alone says nothing about what may wait.
+        has_own_buffer = buffer is target.node.buffer and (
+            buffer.concurrency == 1 or replace(buffer, concurrency=1) != model.Buffer()
+        )
+        sending = ends.Outlet(target.lane, in_, buffer.size, has_own_buffer)
         outlet = Stage(out, target.node, source.lane, sending, buffer, feeders=[source])
         receiving = ends.Inlet(source.lane, out, buffer.size)
         inlet = Stage(in_, target.node, target.lane, receiving, exits=[way], feeders=[outlet])

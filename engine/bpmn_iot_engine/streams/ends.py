@@ -107,8 +107,10 @@ class Crossing(Operator):
 class Outlet(Crossing):
     """Sends no more than the other lane has room for. The rest waits, or is dropped, here."""
 
-    def __init__(self, peer: int, other_end: str, size: int) -> None:
+    def __init__(self, peer: int, other_end: str, size: int, has_own_buffer: bool) -> None:
         super().__init__(peer, other_end, size)
+        # Without one, records that leave an edge wait in its backlog.
+        self.has_own_buffer = has_own_buffer
         self.limit = min(size, MAX_IN_TRANSIT) + self.slack
 
 
