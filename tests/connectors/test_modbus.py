@@ -25,6 +25,7 @@ def tap(modbus, connect):
         ("input/0?type=uint32", 215 * 65_536 + 65_534),
         ("input/2?type=float32", 30.1),
         ("input/3?type=float32&word_order=little", 30.1),
+        ("input/0?no_value=0xFFFF", 215),
         ("discrete/3", True),
         ("coil/3", False),
     ],
@@ -40,6 +41,10 @@ def test_registers_are_read_by_type_order_and_scale(tap, path, value):
         ("type=int16&scale=0.1", -21.5, [0xFF29]),
         ("type=float32&word_order=little", 30.1, [0xCCCD, 0x41F0]),
         ("type=uint64", 2**48 + 2, [1, 0, 0, 2]),
+        ("type=uint64", 2**63 - 1, [0x7FFF, 0xFFFF, 0xFFFF, 0xFFFF]),
+        ("type=string&count=3&word_order=little", "0042", [0x3030, 0x3432, 0]),
+        ("type=string&count=2&byte_order=little", "abc", [0x6261, 0x0063]),
+        ("type=string&count=1&encoding=latin-1", "°C", [0xB043]),
         ("type=float64&byte_order=little", 1.0, [0xF03F, 0, 0, 0]),
     ],
 )
@@ -57,6 +62,11 @@ def test_a_coil_and_one_bit_of_a_register_are_written(tap):
     assert [tap.read(path)["value"] for path in ("coil/40", "holding/40")] == [True, 0b0011]
 
 
+def test_text_ends_at_a_zero_and_loses_its_padding(tap):
+    tap.write("holding/50?type=string&count=4", "P 1 \0old")
+    assert tap.read("holding/50?type=string&count=4")["value"] == "P 1"
+
+
 def test_the_devices_file_gives_the_defaults(modbus, connect):
     tap = connect(modbus.address, path="input/0", options={"scale": 0.1})
     assert [tap.read(path)["value"] for path in ("/", "input/0?scale=2")] == [21.5, 430]
@@ -71,6 +81,17 @@ def test_the_devices_file_gives_the_defaults(modbus, connect):
         (("read", "input/0?scale=0,1"), "rejected", "scale"),
         (("read", "input/0?type=real"), "rejected", "float32"),
         (("read", "input/5?type=float32"), "invalid", "finite"),
+        (("read", "input/1?type=int16&no_value=-2"), "invalid", "no value"),
+        (("read", "input/1?type=int16&no_value=0x8000,0xFFFE"), "invalid", "no value"),
+        (("read", "input/1?type=int16&scale=0.1&no_value=65534"), "invalid", "no value"),
+        (("read", "input/2?type=float32&no_value=30.1"), "invalid", "no value"),
+        (("read", "input/1?no_value=none"), "rejected", "such as -9999"),
+        (("read", "input/1?type=string"), "rejected", "needs count"),
+        (("read", "input/1?type=string&count=1"), "invalid", "text in utf-8"),
+        (("read", "input/1?overlap=false"), "rejected", "devices file"),
+        (("write", "holding/1?type=string&count=1", "abc"), "rejected", "at most 2 bytes"),
+        (("write", "holding/1?type=float64", 10**400), "rejected", "does not fit"),
+        (("write", "holding/1?type=float32", float("nan")), "rejected", "does not fit"),
         (("write", "holding/1", 65_536), "rejected", "does not fit uint16"),
         (("write", "holding/1", "on"), "rejected", "expected a number"),
         (("write", "coil/1", "false"), "rejected", "true or false"),

@@ -3,8 +3,9 @@
 import re
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import Context, Decimal
 from math import isfinite
 from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl
@@ -26,6 +27,9 @@ _FORMATS = {
     "float32": ">f",
     "float64": ">d",
 }
+# The most registers that one request can write.
+MAX_TEXT_REGISTERS = 123
+_EXACT = Context(prec=60)
 _PATH = re.compile(r"/?(coil|discrete|holding|input)/([0-9]{1,5})(?:\?(.*))?")
 _as_number = only(r"[0-9]+", "a whole number")
 
@@ -39,10 +43,19 @@ class Options(msgspec.Struct, frozen=True):
     scale: Decimal = Decimal(1)
     offset: Decimal = Decimal(0)
     bit: Annotated[int, msgspec.Meta(ge=0, le=15)] | None = None
+    # Of a string: how many registers it fills, and its character set.
+    count: Annotated[int, msgspec.Meta(ge=1, le=MAX_TEXT_REGISTERS)] | None = None
+    encoding: Literal["utf-8", "latin-1", "utf-16-be"] = "utf-8"
+    # The raw numbers by which the device says that it has no value, with commas between them.
+    no_value: str | int | float = ""
+    write_multiple: bool = False
+    read_modify_write: bool = False
+    overlap: bool = True
 
     def __post_init__(self) -> None:
-        if self.type not in _FORMATS:
-            raise ValueError(f"type must be one of {', '.join(_FORMATS)}")
+        if self.type not in (*_FORMATS, "string"):
+            raise ValueError(f"type must be one of {', '.join(_FORMATS)}, string")
+        _markers(self.no_value)
         if not (isfinite(self.scale) and isfinite(self.offset) and float(self.scale)):
             raise ValueError("scale and offset must be finite, and scale not zero")
 
@@ -61,42 +74,99 @@ class Point:
     def count(self) -> int:
         if self.holds_bits or self.options.bit is not None:
             return 1
+        if self.options.type == "string":
+            return self.options.count or 0
         return struct.calcsize(_FORMATS[self.options.type]) // 2
 
-    def decode(self, registers: Sequence[int]) -> bool | int | float:
+    def decode(self, registers: Sequence[int]) -> bool | int | float | Decimal | str:
         options = self.options
         if len(registers) != self.count:
             raise SensorError(INVALID, f"expected {self.count} registers, found {len(registers)}")
         if options.bit is not None:
             return bool(registers[0] >> options.bit & 1)
         data = struct.pack(self._words, *self._ordered(list(registers)))
-        (raw,) = struct.unpack(_FORMATS[options.type], data)
+        if options.type == "string":
+            return self._text_in(data)
+        raw = self._number_in(data)
+        if self._is_marker(data):
+            raise SensorError(INVALID, f"it has no value: it gives the marker 0x{data.hex()}.")
         if not isfinite(raw):
             raise SensorError(INVALID, f"expected a finite number, found {raw}")
-        exact = Decimal(repr(shortest_single(raw) if options.type == "float32" else raw))
-        value = exact * options.scale + options.offset
-        return int(value) if isinstance(raw, int) and value == int(value) else float(value)
+        value = Decimal(repr(raw)).fma(options.scale, options.offset, _EXACT)
+        if isinstance(raw, float):
+            return float(value)
+        # A float would round a scaled 64-bit counter.
+        return int(value) if value == int(value) else value.normalize(_EXACT)
 
     def encode(self, value: Any) -> list[int]:
+        is_text = self.options.type == "string"
+        data = self._text_as_bytes(value) if is_text else self._number_as_bytes(value)
+        return self._ordered(list(struct.unpack(self._words, data)))
+
+    def _number_in(self, data: bytes) -> int | float:
+        raw: int | float = struct.unpack(_FORMATS[self.options.type], data)[0]
+        return shortest_single(raw) if self.options.type == "float32" else raw
+
+    def _is_marker(self, data: bytes) -> bool:
+        """Manuals give a marker as its number, such as -32768, or as its bits, such as 0x8000."""
+        numbers, patterns = _markers(self.options.no_value)
+        raw, bits = self._number_in(data), int.from_bytes(data)
+        # In TOML, 0x8000 without quotes is the number 32768.
+        is_unsigned_form = isinstance(raw, int) and bits in numbers
+        return Decimal(repr(raw)) in numbers or bits in patterns or is_unsigned_form
+
+    def _number_as_bytes(self, value: Any) -> bytes:
         """An integer register takes the nearest step of its scale."""
         options = self.options
         if not isinstance(value, int | float | Decimal):
             raise SensorError(REJECTED, f"expected a number to write, found {value!r:.80}")
-        raw = (Decimal(str(+value)) - options.offset) / options.scale
-        try:
-            number = float(raw) if options.type.startswith("float") else round(raw)
-            data = struct.pack(_FORMATS[options.type], number)
-        except (struct.error, OverflowError, ValueError):
-            cause = f"{value} does not fit {options.type} at a scale of {options.scale}."
-            raise SensorError(REJECTED, cause) from None
-        return self._ordered(list(struct.unpack(self._words, data)))
+        exact = Decimal(repr(value) if isinstance(value, float) else value)
+        with suppress(struct.error, ArithmeticError):
+            raw = _EXACT.divide(_EXACT.subtract(exact, options.offset), options.scale)
+            if isfinite(raw):
+                number = float(raw) if options.type.startswith("float") else round(raw)
+                return struct.pack(_FORMATS[options.type], number)
+        cause = f"{exact:.40g} does not fit {options.type} at a scale of {options.scale}."
+        raise SensorError(REJECTED, cause)
+
+    def _text_in(self, data: bytes) -> str:
+        """Text ends at a zero, after which a PLC leaves whatever was there, or is padded."""
+        encoding = self.options.encoding
+        text = data.decode(encoding, "replace").partition("\0")[0]
+        if "\ufffd" in text:
+            raise SensorError(INVALID, f"expected text in {encoding}, found 0x{data.hex()}")
+        return text.rstrip(" ")
+
+    def _text_as_bytes(self, value: Any) -> bytes:
+        size, encoding = 2 * self.count, self.options.encoding
+        with suppress(UnicodeError):
+            if isinstance(value, str) and len(data := value.encode(encoding)) <= size:
+                return data.ljust(size, b"\0")
+        cause = f"expected text of at most {size} bytes in {encoding}, found {value!r:.80}"
+        raise SensorError(REJECTED, cause)
 
     @property
     def _words(self) -> str:
         return f"{'>' if self.options.byte_order == 'big' else '<'}{self.count}H"
 
     def _ordered(self, registers: list[int]) -> list[int]:
-        return registers if self.options.word_order == "big" else registers[::-1]
+        # Text begins in its first register, also on a device whose numbers end there.
+        in_order = self.options.word_order == "big" or self.options.type == "string"
+        return registers if in_order else registers[::-1]
+
+
+def _markers(given: str | float) -> tuple[set[Decimal], set[int]]:
+    """The numbers and the bit patterns that the option `no_value` lists."""
+    numbers, patterns = set(), set()
+    for marker in filter(None, str(given).lower().replace(" ", "").split(",")):
+        try:
+            if marker.startswith("0x"):
+                patterns.add(int(marker, 16))
+            else:
+                numbers.add(Decimal(marker))
+        except (ValueError, TypeError, ArithmeticError):
+            raise ValueError("no_value must be numbers such as -9999 or 0x8000") from None
+    return numbers, patterns
 
 
 def point_of(call: Call, defaults: Options) -> Point:
@@ -105,11 +175,15 @@ def point_of(call: Call, defaults: Options) -> Point:
         tables = "coil, discrete, holding or input"
         raise wrong_path(f"a table ({tables}) and an address from 0, such as holding/100", path)
     given = dict(parse_qsl(parts[3] or "", keep_blank_values=True))
+    if "overlap" in given:
+        raise SensorError(REJECTED, "overlap is for a whole gateway. Set it in the devices file.")
     try:
         options = convert_options(msgspec.structs.asdict(defaults) | given, Options)
     except ValueError as error:
         raise SensorError(REJECTED, f"in the path, {error}") from None
     point = Point(parts[1], int(parts[2]), options)
+    if not point.count:
+        raise SensorError(REJECTED, "a string needs count, the number of registers that it fills.")
     if point.address + point.count > 2**16:
         raise wrong_path("an address that ends by 65535", path)
     return point
