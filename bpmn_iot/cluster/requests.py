@@ -12,7 +12,6 @@ from bpmn_iot.connectors import Attachment
 from bpmn_iot.runtime.batch import Batch
 from bpmn_iot.runtime.orders import Order, StartOrder
 from bpmn_iot.store import instances, work
-from bpmn_iot_engine import codec
 from bpmn_iot_engine.commands import Create, Ingest, JobCommand
 from bpmn_iot_engine.errors import Conflict, NotFound, Rejected
 from bpmn_iot_engine.ids import part_id
@@ -76,7 +75,7 @@ def carry_out(
                 outcomes.append(rejection)
             continue
         reply_to = batch.turn.new_id() if request.wants_reply else None
-        batch.changes.inbox.append((address, codec.encode(command), reply_to))
+        batch.post(address, command, reply_to)
         if isinstance(command, JobCommand):
             job = part_id(command.instance, address, command.key)
             batch.changes.answered.append((job, command.attempt))

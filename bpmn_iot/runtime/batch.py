@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from bpmn_iot.runtime.recent import Copy
 from bpmn_iot.store import bodies, losses, work
@@ -20,11 +21,13 @@ from bpmn_iot.store.database import Connection, StoreDamaged, StoreError, decode
 from bpmn_iot_engine import codec, paging
 from bpmn_iot_engine.catalog import Catalog
 from bpmn_iot_engine.commands import (
+    Aging,
     Command,
     CompleteJob,
     Create,
     FireTimer,
     InstanceCommand,
+    Origin,
     Quarantine,
     SetVariables,
 )
@@ -251,7 +254,17 @@ class Batch:
             if (going and address in direct) or turn.catalog.is_retired(address):
                 self.step_quietly(address, command)
             else:
-                self.changes.inbox.append((address, codec.encode(command), None))
+                self.post(address, command)
+
+    def post(self, address: int, command: Command, reply_to: str | None = None) -> None:
+        """Put a command in an inbox. Its wait there adds to the age of the orders that it gives."""
+        catalog = self._catalog
+        # An edge does not know every process that its commands may reach.
+        if (catalog.has_actuators or catalog.edge) and isinstance(command, Aging):
+            origin = command.origin or Origin(self.turn.now)
+            via_edge = origin.via_edge or bool(catalog.edge)
+            command = replace(command, origin=Origin(origin.time, via_edge))
+        self.changes.inbox.append((address, codec.encode(command), reply_to))
 
     def finish(self) -> work.Changes:
         if self._read_error:

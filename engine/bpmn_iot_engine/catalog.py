@@ -42,7 +42,8 @@ class Version:
             if (stages := [each for each in program.stages if each.lane == fragment.index])
         ]
         self.has_scripts = any(n.job and n.job.script for n in program.process.body.walk())
-        self.has_sensors = any(node.sensor for node in program.process.body.walk())
+        tasks = [node.sensor for node in program.process.body.walk() if node.sensor]
+        self.has_sensors, self.has_actuators = bool(tasks), any(each.value for each in tasks)
         entries = list(program.entries.values())
         self._conditional = [e for e in entries if isinstance(e.trigger, ConditionalEvent)]
         self._plain = next((e for e in entries if e.trigger is None), None)
@@ -135,6 +136,7 @@ class Catalog:
         self.streams = {s.address: s for version in self.versions for s in version.streams}
         self.units.update(self.streams)
         self.has_sensors = any(version.has_sensors for version in self.versions)
+        self.has_actuators = any(version.has_actuators for version in self.versions)
         self.has_scripts = any(version.has_scripts for version in self.versions)
         self.operators = {} if operators is None else operators
         self._newest = {version.process: version for version in startable}

@@ -125,7 +125,21 @@ class Subscriber(Tagged):
     wait: int
 
 
-class InstanceCommand(Tagged):
+class Origin(Positional):
+    """Since when some work has been waiting for a link, a server or a device."""
+
+    time: float
+    # It has been on an edge, so in the cluster it does not expire.
+    via_edge: bool = False
+
+
+class Aging(Tagged, kw_only=True):
+    """A command that may lead to a write, and whose wait in an inbox counts as the order's age."""
+
+    origin: Origin | None = None
+
+
+class InstanceCommand(Aging):
     instance: str
 
 
@@ -171,6 +185,15 @@ class Retry(InstanceCommand):
 
     address: int
     key: int
+    # Even if it repeats a write that a newer one has followed.
+    force: bool = False
+
+
+class Supersede(InstanceCommand):
+    """A newer write has followed this activation's, which had failed or was suspended."""
+
+    key: int
+    sequence: str
 
 
 class Recount(InstanceCommand):
@@ -194,6 +217,8 @@ class JobCommand(InstanceCommand, kw_only=True):
 
 class CompleteJob(JobCommand):
     variables: Variables
+    # Its write was not made, because a newer one took its place.
+    replaced: bool = False
 
 
 class FailJob(JobCommand):
@@ -300,6 +325,7 @@ class Control(Tagged):
 
 class RetryThere(Tagged):
     key: int
+    force: bool = False
 
 
 class Report(Tagged):
@@ -327,6 +353,8 @@ class Relay(InstanceCommand):
     body: Relayed
     cause: int = 0
     effort: int = 0
+    # What the instance has written to.
+    targets: tuple[str, ...] = ()
 
 
 class FireTimer(Tagged):
@@ -440,7 +468,7 @@ class Recall(Tagged):
     stage: str | None = None
 
 
-class StreamCommand(Tagged):
+class StreamCommand(Aging):
     pass
 
 
@@ -495,6 +523,8 @@ class Handover(StreamCommand):
     records: dict[str, list[Item]] = {}
     credits: dict[str, int] = {}
     ended: list[str] = []
+    # Of records on their way to an actuator: how many in a row have each origin.
+    origins: dict[str, list[tuple[int, Origin]]] = {}
 
 
 class DropOldest(StreamCommand):
@@ -518,8 +548,10 @@ class Answers(StreamCommand):
     stage: str
     first: int
     outcomes: list[Variables | str | None]
-    # Why the next call is taking long.
+    # Why a call is taking long.
     fault: str | None = None
+    # An earlier record is held up, and those that are done need not wait for it.
+    overtake: bool = False
 
 
 class ScriptCommand(Tagged):
@@ -557,6 +589,7 @@ Command = (
     | Abandon
     | SetVariables
     | Retry
+    | Supersede
     | Recount
     | Continue
     | CompleteJob

@@ -17,6 +17,9 @@ from bpmn_iot_engine.streams import model as streams
 
 DEFAULT_PRIORITY = 3
 MAX_PARTITIONS = 64
+DEFAULT_EXPIRY = 3600.0
+# The input that holds what an actuator task writes.
+WRITTEN_INPUT = "value"
 DEFAULT_RETRIES = 3
 DEFAULT_MESSAGE_TTL = 3600.0
 
@@ -250,6 +253,10 @@ class SensorTask:
     max_age: float | None = None
     # Set on an actuator task: what it writes.
     value: Expression | None = None
+    ordered: bool = True
+    latest_only: bool = False
+    # In seconds, and infinite for "never". None is `DEFAULT_EXPIRY`, which has exceptions.
+    expires: float | None = None
 
 
 @dataclass(slots=True)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from bpmn_iot_engine.commands import (
     Command,
     Header,
+    Origin,
     Positional,
     Record,
     Report,
@@ -40,6 +41,23 @@ class Status(StrEnum):
 RUNNING, SUSPEND, COMPLETED = Status.RUNNING, Status.SUSPEND, Status.COMPLETED
 
 
+class Write(Positional):
+    """An actuator's order, as far as its place among others and its age go."""
+
+    # The id of its job, or nothing in a pipeline.
+    job: str
+    target: str
+    # These sort in the order of the commits. A retry has a new `sequence` and the old `first`.
+    sequence: str
+    first: str
+    origin: Origin
+    # Its instance has written to this target before.
+    is_sequel: bool = False
+    # A newer write has followed it; an operator has retried it regardless.
+    superseded: bool = False
+    forced: bool = False
+
+
 class Job(Positional):
     """Work for a person (`user`), an outside `worker`, a device (`sensor`) or a `script`."""
 
@@ -62,6 +80,7 @@ class Job(Positional):
     assignee: str | None = None
     headers: dict[str, str] = {}
     last_error: str | None = None
+    write: Write | None = None
 
 
 class Incident(Record):
@@ -76,6 +95,12 @@ class Incident(Record):
     activation: int
     steps: list[str] = []
     command: Command | None = None
+    # The write that a retry would make again.
+    write: Write | None = None
+
+    @property
+    def superseded(self) -> bool:
+        return bool(self.write and self.write.superseded)
 
 
 class Wait(Record):
@@ -144,6 +169,8 @@ class Activation(Positional):
     unstarted: list[str] = []
     done: list[Compensable] = []
     undoing: list[Compensable] = []
+    # Of an actuator task, until it is complete.
+    write: Write | None = None
 
 
 class Ending(Record):
@@ -209,6 +236,8 @@ class InstanceState(Tagged):
     ending: Ending | None = None
     # Of a called instance: the variables to hand back.
     written: dict[str, None] | None = None
+    # What its actuator tasks have written to, or tried to.
+    targets: tuple[str, ...] = ()
     # The instances that were started for the same key on the other side of an edge's link.
     duplicates: tuple[str, ...] = ()
 

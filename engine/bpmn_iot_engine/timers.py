@@ -118,6 +118,17 @@ def following(schedule: Schedule, now: float, jump: Jump = NO_JUMP) -> Schedule 
     return msgspec.structs.replace(schedule, due=due)
 
 
+def last_due(schedule: Schedule, now: float) -> float:
+    """The latest of the moments that a firing stands for, if downtime has made it late."""
+    for _ in range(MAX_MADE_UP):
+        later = following(schedule, schedule.due)
+        if later is None or later.due > now:
+            return min(schedule.due, now)
+        schedule = later
+    # So many were missed that the last one was only just now.
+    return now
+
+
 def seconds(text: str) -> float:
     """Read a duration of fixed length, as settings have. A day is 24 hours."""
     try:

@@ -22,6 +22,7 @@ SCHEMAS = {
     8: "https://unpkg.com/@camunda/zeebe-element-templates-json-schema/resources/schema.json",
 }
 DURATION = {"value": r"^(P[0-9.,WDTHMS]+)?$", "message": "Write a duration such as PT10S."}
+EXPIRY = {"value": r"^(never|P[0-9.,WDTHMS]+)?$", "message": "Write a duration, or never."}
 COUNT = {"value": "^[0-9]*$", "message": "Write a whole number."}
 
 
@@ -110,6 +111,26 @@ ACTUATOR = {
         Field("type", "Type", "What it moves, such as valve."),
     ],
     "Device": DEVICE,
+    "Order and age": [
+        Field(
+            "expires",
+            "Expires",
+            "An order that has waited longer is not carried out. By default PT1H; or never.",
+            pattern=EXPIRY,
+        ),
+        Field(
+            "latestOnly",
+            "Latest only",
+            "For set-points: a newer write replaces those that still wait.",
+            {"": "No", "true": "Yes"},
+        ),
+        Field(
+            "ordered",
+            "In order",
+            "Writes to one target are made one at a time. A webhook may not need that.",
+            {"": "Yes", "false": "No"},
+        ),
+    ],
     "Attempts": ATTEMPTS,
 }
 EVENT = {

@@ -52,7 +52,10 @@ EVERY_SENSOR_FIELD = {
     "key": "=zone",
     "ttl": "PT5S",
 }
-EVERY_ACTUATOR_FIELD = CALL | ATTEMPTS | {"value": "=1", "name": "vent", "type": "valve"}
+ORDER_AND_AGE = {"expires": "never", "latestOnly": "true", "ordered": ""}
+EVERY_ACTUATOR_FIELD = (
+    CALL | ATTEMPTS | ORDER_AND_AGE | {"value": "=1", "name": "vent", "type": "valve"}
+)
 EVERY_EVENT_FIELD = {
     "source.address": DEVICE,
     "source.path": "/t",

@@ -35,7 +35,7 @@ def call(element: Element, run: Run, activation: Activation) -> None:
         caller=Caller(header.id, run.fragment.address, activation.key, depth, catches),
         effort=run.hop(),
     )
-    create.header.cause = run.cause()
+    create.header.cause, create.origin = run.cause(), run.origin and run.order_origin()
     activation.called = create.instance
     run.history.append((element.node.id, "called", create.instance))
     run.send(address, create)

@@ -60,6 +60,8 @@ def run_agenda(run: Run) -> None:
             run.effort += shortcut.length
             run.history += shortcut.history
             scope.tokens += shortcut.tokens
+            if shortcut.has_joined:
+                run.origin = None
             if shortcut.joins:
                 scope.joins.update(shortcut.joins)
             for step in shortcut.agenda:
@@ -98,7 +100,7 @@ def _yield(run: Run) -> None:
     """Let other instances have their turn, or hold a runaway's tokens in an incident."""
     crowded = len(run.agenda) >= MAX_QUEUED_TOKENS or len(run.activations) >= MAX_ACTIVATIONS
     if run.effort < effort.MAX_EFFORT and not crowded:
-        run.send(run.fragment.address, Continue(run.state.header.id, run.effort))
+        run.send(run.fragment.address, Continue(run.state.header.id, run.effort, origin=run.origin))
         return
     message = (
         "The instance keeps running, or multiplying its tokens or itself, without waiting for "

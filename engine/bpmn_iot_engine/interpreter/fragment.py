@@ -22,6 +22,7 @@ from bpmn_iot_engine.state import (
     StartTimer,
     Status,
 )
+from bpmn_iot_engine.timers import last_due
 from bpmn_iot_engine.turn import States, Turn
 
 if TYPE_CHECKING:
@@ -68,6 +69,8 @@ class Fragment:
         if type(command) is c.Relay and command.clock > state.clock:
             state.clock = command.clock
         run = self._begin(state, turn)
+        if turn.catalog.has_actuators:
+            run.origin = _origin_of(command, state, turn.now)
         clock = state.clock
         try:
             if kind in REQUESTS:
@@ -80,7 +83,7 @@ class Fragment:
 
     def _create(self, states: States, command: c.Create, turn: Turn) -> str:
         run = self._begin_instance(states, command, turn)
-        state = run.state
+        run.origin, state = command.origin, run.state
         clock = state.clock
         try:
             if command.start:
@@ -177,6 +180,15 @@ class Fragment:
         incident.steps.append(run.elements[PROCESS].leave.id)
         root.tokens += 1
         self._end(run, state.clock)
+
+
+def _origin_of(
+    command: c.InstanceCommand | c.FireTimer, state: InstanceState, now: float
+) -> c.Origin | None:
+    if isinstance(command, c.InstanceCommand):
+        return command.origin
+    wait = state.waits.get(command.timer)
+    return c.Origin(last_due(wait.schedule, now)) if wait and wait.schedule else None
 
 
 def bounce(address: int, command: c.Command, turn: Turn) -> None:

@@ -6,7 +6,16 @@ from typing import Any
 from bpmn_iot_engine import commands as c
 from bpmn_iot_engine.errors import Conflict
 from bpmn_iot_engine.ids import part_id, unknown
-from bpmn_iot_engine.interpreter import calls, driver, effort, jobs, peers, propagation, triggers
+from bpmn_iot_engine.interpreter import (
+    calls,
+    driver,
+    effort,
+    jobs,
+    peers,
+    propagation,
+    triggers,
+    writes,
+)
 from bpmn_iot_engine.interpreter.run import Run, scopes_of
 from bpmn_iot_engine.router import router_for
 from bpmn_iot_engine.state import ROOT, Activation, Ending, Status
@@ -106,19 +115,22 @@ def _set_variables(run: Run, command: c.SetVariables) -> None:
 def _retry(run: Run, command: c.Retry) -> None:
     peer = command.address - run.fragment.base
     if peer == run.state.index and command.key in run.state.incidents:
-        _retry_here(run, command.key)
+        writes.require_retryable(run.state.incidents[command.key], command.force)
+        _retry_here(run, command.key, command.force)
     elif peer != run.state.index and peer in range(len(run.fragment.program.lanes)):
         _transition(run, "change")
-        peers.relay(run, peer, c.RetryThere(command.key))
+        peers.relay(run, peer, c.RetryThere(command.key, command.force))
     else:
         raise unknown("incident", part_id(command.instance, command.address, command.key))
 
 
-def _retry_here(run: Run, key: int) -> None:
+def _retry_here(run: Run, key: int, force: bool) -> None:
     incident = run.close_incident(key)
     run.history.append((incident.element, "retried", ""))
     activation = run.activations[incident.activation]
     _fill_locals(run, activation)
+    if incident.write:
+        writes.prepare_retry(activation, force)
     run.agenda.extend((run.fragment.program.steps[step], activation) for step in incident.steps)
 
 
@@ -210,8 +222,8 @@ def _act_on(run: Run, command: c.Relay) -> None:
             run.queue(run.fragment.program.steps[token.flow], root)
         case c.Control() as control:
             _control(run, control)
-        case c.RetryThere(key=key) if key in state.incidents:
-            _retry_here(run, key)
+        case c.RetryThere(key=key, force=force) if key in state.incidents:
+            _retry_here(run, key, force)
         case c.ForCaller(news=news):
             propagation.tell_caller(run, news)
         case _ if state.stopped:
@@ -258,6 +270,7 @@ REQUESTS: dict[type, Callable[[Run, Any], None]] = {
 INPUTS: dict[type, Callable[[Run, Any], None]] = {
     **REQUESTS,
     c.Continue: _continue,
+    c.Supersede: writes.supersede,
     c.FireTimer: _fire_timer,
     c.Offer: _offer,
     c.Signal: _signal,

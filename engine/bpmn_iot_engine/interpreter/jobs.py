@@ -4,11 +4,12 @@ from msgspec.structs import replace
 
 from bpmn_iot_engine.commands import CompleteJob, FailJob, JobCommand, ThrowError, Thrown
 from bpmn_iot_engine.ids import part_id, unknown
-from bpmn_iot_engine.interpreter import lifecycle, throws
+from bpmn_iot_engine.interpreter import lifecycle, throws, writes
 from bpmn_iot_engine.interpreter.program import Element, JobTerms
 from bpmn_iot_engine.interpreter.run import Fault, Run
 from bpmn_iot_engine.model import Kind
 from bpmn_iot_engine.state import Activation, Job
+from bpmn_iot_engine.targets import EXPIRED, SUPERSEDED
 
 
 def create(element: Element, run: Run, activation: Activation) -> None:
@@ -31,6 +32,8 @@ def create(element: Element, run: Run, activation: Activation) -> None:
         activation.attempts,
     )
     job.assignee = assignee
+    if node.sensor and node.sensor.value and kind == "sensor":
+        job.write = writes.place(run, node, activation, job.id)
     if node.job and node.job.headers:
         job.headers = dict(node.job.headers)
     activation.job = run.turn.jobs[job.id] = job
@@ -66,6 +69,12 @@ def _take(run: Run, command: JobCommand) -> tuple[Element, Activation, Job]:
 def complete(run: Run, command: CompleteJob) -> None:
     element, activation, _ = _take(run, command)
     node = element.node
+    if write := activation.write:
+        activation.write = None
+        if command.replaced:
+            run.history.append((node.id, "replaced", "A newer write has taken its place."))
+        else:
+            writes.note_attempt(run.state, write.target)
     if node.sensor and node.sensor.handler.flow == "message":
         # The message's key may read the reading, also where only mappings leave the task.
         activation.variables = (activation.variables or {}) | command.variables
@@ -88,6 +97,9 @@ def fail(run: Run, command: FailJob) -> None:
     element, activation, job = _take(run, command)
     retries = job.retries - 1 if command.retries is None else command.retries
     run.history.append((job.element, "failed", command.message))
+    # Even an attempt that failed may have reached the device.
+    if job.write and command.error_code not in (EXPIRED, SUPERSEDED):
+        writes.note_attempt(run.state, job.write.target)
     if retries > 0:
         activation.attempts += 1
         backoff = command.backoff
@@ -117,5 +129,8 @@ def throw_error(run: Run, command: ThrowError) -> None:
 def pause_all(run: Run, paused: bool) -> None:
     for activation in run.activations.values():
         if activation.job:
-            activation.job = replace(activation.job, paused=paused)
+            # A suspension is no wait for a link, a server or a device.
+            if activation.write and not paused:
+                activation.write = replace(activation.write, origin=run.order_origin())
+            activation.job = replace(activation.job, paused=paused, write=activation.write)
             run.turn.jobs[activation.job.id] = activation.job

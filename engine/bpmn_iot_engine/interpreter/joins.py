@@ -1,4 +1,7 @@
-"""Tokens that wait for others: parallel and inclusive joins, and an activity's start quantity."""
+"""Tokens that wait for others: parallel and inclusive joins, and an activity's start quantity.
+
+A join is a wait that the diagram draws, so the age of an order counts from its end.
+"""
 
 from bpmn_iot_engine.interpreter.program import Element
 from bpmn_iot_engine.interpreter.run import Run
@@ -24,6 +27,7 @@ def join_all(gateway: Element, flow: str, run: Run, scope: Activation) -> None:
     if len(joins) >= len(incoming) and all(each in joins for each in incoming):
         for each in incoming:
             _take(scope, each)
+        run.origin = None
         run.attempt(gateway.arrive, scope)
 
 
@@ -31,6 +35,7 @@ def gather(activity: Element, run: Run, scope: Activation) -> None:
     hold(activity.key, run, scope)
     if scope.joins[activity.key] >= activity.node.start_quantity:
         _take(scope, activity.key, activity.node.start_quantity)
+        run.origin = None
         run.attempt(activity.arrive, scope)
 
 
@@ -48,6 +53,7 @@ def merge(run: Run, scope: Activation) -> None:
         if awaited.isdisjoint(_positions(run, scope)):
             for flow in filled:
                 _take(scope, flow)
+            run.origin = None
             run.queue(gateway.arrive, scope)
             return
 

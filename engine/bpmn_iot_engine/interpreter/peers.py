@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from bpmn_iot_engine.commands import Change, Control, Relay, Relayed, Report, Sync, Token
+from bpmn_iot_engine.interpreter import writes
 from bpmn_iot_engine.interpreter.run import HOP_EFFORT, Run
 from bpmn_iot_engine.state import ROOT, Activation, InstanceState
 
@@ -37,6 +38,8 @@ def relay(run: Run, peer: int, body: Relayed) -> None:
         body,
         peering.cause,
         run.effort,
+        state.targets,
+        origin=run.origin and run.order_origin(),
     )
     run.turn.sends.append((run.fragment.base + peer, command))
 
@@ -51,6 +54,8 @@ def receive(run: Run, command: Relay) -> None:
     state, peering = run.state, run.state.peering
     variables = run.activations[ROOT].variables
     assert peering and variables is not None
+    for target in command.targets:
+        writes.note_attempt(state, target)
     if command.rank > peering.rank:
         peering.rank = command.rank
     for name, value, rank, counter, writer in command.changes:

@@ -51,6 +51,7 @@ class Shortcut:
     tokens: int
     joins: dict[str, int]
     agenda: list[Step]
+    has_joined: bool
 
 
 @dataclass(slots=True, eq=False)

@@ -17,7 +17,7 @@ from zlib import crc32
 
 from msgspec import Struct, field
 
-from bpmn_iot_engine.commands import Cause, Command, Variables
+from bpmn_iot_engine.commands import Cause, Command, Origin, Variables
 from bpmn_iot_engine.feel import Expression, FeelError, to_variable
 from bpmn_iot_engine.feel.written import plain_copy, written_text
 from bpmn_iot_engine.ids import part_id
@@ -60,6 +60,8 @@ class Run(Struct, gc=False, eq=False):
     # Waits that are yet to be subscribed, and conditions that are yet to be looked at.
     armed: dict[int, None] = field(default_factory=dict)
     stale: dict[int, None] = field(default_factory=dict)
+    # Since when this step's input has waited, if it has. That is the age of the orders it gives.
+    origin: Origin | None = None
 
     def take_up(self) -> None:
         """Take out of the state what an earlier step has left to do."""
@@ -99,6 +101,12 @@ class Run(Struct, gc=False, eq=False):
         return Cause(
             self.cause_id(), through if state.process in through else (*through, state.process)
         )
+
+    def order_origin(self) -> Origin:
+        origin, on_edge = self.origin, bool(self.turn.catalog.edge)
+        if origin is None:
+            return Origin(self.turn.now, on_edge)
+        return Origin(origin.time, origin.via_edge or on_edge)
 
     def new_key(self) -> int:
         self.state.last_key += 1
@@ -160,6 +168,7 @@ class Run(Struct, gc=False, eq=False):
     def park(self, fault: Fault, step: Step, activation: Activation) -> None:
         incident = self.raise_incident(activation, step.position, fault.code, str(fault))
         incident.steps.append((fault.retry or step).id)
+        incident.write = None if activation.job else activation.write
         activation.tokens += 1
 
     def raise_incident(self, on: Activation, element: str, code: str, message: str) -> Incident:

@@ -7,6 +7,7 @@ and later tokens take the outcome. The history and its order are just what the s
 
 from collections import deque
 
+from bpmn_iot_engine.commands import Origin
 from bpmn_iot_engine.interpreter.program import Shortcut, Step
 from bpmn_iot_engine.interpreter.run import Run
 from bpmn_iot_engine.state import ROOT, Activation
@@ -20,11 +21,13 @@ def rehearse(first: Step, like: Run) -> Shortcut:
     scope = Activation(ROOT, "", ROOT)
     agenda = deque([(first, scope)])
     run = Run(like.fragment, like.state, like.turn, like.elements, {}, 0, agenda)
-    length = 0
+    run.origin, length = Origin(0), 0
     while agenda and agenda[0][0].foreseeable and length < MAX_LENGTH:
         agenda.popleft()[0].act(run, scope)
         scope.tokens -= 1
         length += 1
     queued = [step for step, _ in agenda]
-    first.shortcut = Shortcut(length, run.history, scope.tokens, scope.joins, queued)
+    first.shortcut = Shortcut(
+        length, run.history, scope.tokens, scope.joins, queued, not run.origin
+    )
     return first.shortcut

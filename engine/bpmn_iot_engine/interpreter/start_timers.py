@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from bpmn_iot_engine import timers
+from bpmn_iot_engine.commands import Origin
 from bpmn_iot_engine.feel import FeelError
 from bpmn_iot_engine.model import TimerEvent
 from bpmn_iot_engine.state import StartTimer
@@ -32,7 +33,10 @@ def fire(fragment: Fragment, states: States, timer: StartTimer, turn: Turn) -> N
     version = fragment.version
     del states[timer.entry]
     if turn.catalog.is_newest(version):
-        turn.sends.append(version.create(version.program.entries[timer.entry], {}, turn))
+        address, create = version.create(version.program.entries[timer.entry], {}, turn)
+        if turn.catalog.has_actuators:
+            create.origin = Origin(timers.last_due(timer.schedule, turn.now))
+        turn.sends.append((address, create))
         schedule = timers.following(timer.schedule, turn.now, turn.jump)
         _set(fragment, states, timer.entry, schedule, turn)
 

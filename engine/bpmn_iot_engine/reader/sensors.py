@@ -1,6 +1,8 @@
 """Sensor and actuator tasks, with their interface and handler."""
 
+import math
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import PureWindowsPath
 from urllib.parse import urlsplit
@@ -8,6 +10,7 @@ from urllib.parse import urlsplit
 from bpmn_iot_engine.feel import Expression, variable
 from bpmn_iot_engine.model import (
     DEFAULT_RETRIES,
+    WRITTEN_INPUT,
     Assignment,
     Handler,
     Interface,
@@ -18,6 +21,7 @@ from bpmn_iot_engine.reader.markup import IOT, SENSOR_TASK, Element, attribute, 
 from bpmn_iot_engine.reader.messages import message_event
 from bpmn_iot_engine.reader.settings import KEYS, Setting, Settings, is_declaration
 from bpmn_iot_engine.reader.source import NO_VALUE, did_you_mean, quoted
+from bpmn_iot_engine.timers import TimerError, seconds
 
 RESTFUL = "##Restful"
 UNSPECIFIED = "##unspecified"
@@ -27,8 +31,7 @@ METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 MAX_OPERATIONS = 10
 MAX_RETRIES = 100
 _KEY_IN_QUERY = r"[?&](?:api[-_]?key|key|(?:access[-_]?)?token|secret|password|sig)=[^&{]"
-# The input that holds what an actuator task writes.
-VALUE = "value"
+NEVER = "never"
 
 _SENSOR_KEYS = {*KEYS["sensorTask"].values(), "implementation", "implementationRef", "path"}
 _READING_KEYS = ("outputType", "unit", "storagePath", "maxAge", "result", "flow")
@@ -102,13 +105,30 @@ def read_sensor(settings: Settings, task: Element, declared: dict[str, Interface
         settings.refuse(settings.of(task)["timeout"], "Allow some time, such as PT10S.")
     if handler.implementation != UNSPECIFIED:
         _check_reachable(settings, task, sensor)
+        if value:
+            return _with_write_settings(settings, task, sensor)
     return sensor
+
+
+def _with_write_settings(settings: Settings, task: Element, sensor: SensorTask) -> SensorTask:
+    ordered = settings.choice("ordered", ("true", "false"), task) != "false"
+    latest_only = settings.choice("latestOnly", ("true", "false"), task) == "true"
+    if latest_only and not ordered:
+        message = "latestOnly needs to know which write is the latest, but ordered is false."
+        settings.source.error(task, "conflicting-setting", message, "Remove one of the two.")
+    expires = None
+    if setting := settings.take("expires", task):
+        with suppress(TimerError):
+            expires = math.inf if setting.text == NEVER else seconds(setting.text)
+        if not expires:
+            settings.refuse(setting, f"Write a duration above zero, such as PT10M, or {NEVER}.")
+    return replace(sensor, ordered=ordered, latest_only=latest_only, expires=expires)
 
 
 def path_parameters(sensor: SensorTask, inputs: tuple[Assignment, ...]) -> tuple[Assignment, ...]:
     """An input for each placeholder in the path that has none, and for an actuator's value."""
     names = dict.fromkeys(_PLACEHOLDER.findall(sensor.operation.path if sensor.operation else ""))
-    written = (Assignment(VALUE, sensor.value),) if sensor.value else ()
+    written = (Assignment(WRITTEN_INPUT, sensor.value),) if sensor.value else ()
     mapped = {each.target for each in inputs + written}
     return tuple(Assignment(name, variable(name)) for name in names if name not in mapped) + written
 

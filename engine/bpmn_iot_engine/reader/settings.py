@@ -45,7 +45,8 @@ KEYS: dict[str, dict[str, str]] = {
     )
     | {"sensorName": "name"},
     "actuatorTask": _same(
-        "name type value device address path method inputType priority timeout retries backoff"
+        "name type value device address path method inputType priority timeout retries backoff "
+        "ordered latestOnly expires"
     ),
     "interface": {"name": "interface", "implementationRef": "implementationRef"},
     "operation": {"method": "operation.NAME.method", "path": "operation.NAME.path"},

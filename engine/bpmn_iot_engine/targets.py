@@ -1,0 +1,42 @@
+"""The target of a device call: its device, path and inputs, without the value that it writes."""
+
+import re
+from collections.abc import Mapping
+from hashlib import blake2b
+from typing import Any
+
+from bpmn_iot_engine.model import WRITTEN_INPUT, Node
+
+# The errors of a write that was not attempted.
+EXPIRED, SUPERSEDED = "actuator-expired", "actuator-superseded"
+
+_PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+
+
+def input_names(node: Node) -> list[str]:
+    return [mapping.target.split(".")[0] for mapping in node.inputs]
+
+
+def target_of(node: Node, variables: Mapping[str, Any]) -> str:
+    """A digest, which is the same for `valves/{zone}` in zone a as for `valves/a`."""
+    task = node.sensor
+    assert task
+    inputs = {name: _text(variables.get(name)) for name in input_names(node)}
+    if task.value:
+        inputs.pop(WRITTEN_INPUT, None)
+    template = task.operation.path if task.operation else "/"
+    path = _PLACEHOLDER.sub(lambda found: inputs.get(found[1], found[0]), template)
+    others = sorted(each for each in inputs.items() if f"{{{each[0]}}}" not in template)
+    spelt = ascii((task.device or task.address, path, others))
+    return blake2b(spelt.encode(), digest_size=12).hexdigest()
+
+
+def _text(value: Any) -> str:
+    """As a path or query has it, so that 7 and "7" are one place."""
+    if isinstance(value, dict):
+        return ascii(sorted((name, _text(item)) for name, item in value.items()))
+    if isinstance(value, list):
+        return ascii([_text(item) for item in value])
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
