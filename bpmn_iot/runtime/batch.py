@@ -105,6 +105,12 @@ class _Rows(Struct, gc=False):
     def __delitem__(self, key: str, /) -> None:
         self.batch.states[key, self.address] = None
 
+    def keys_between(self, after: str, before: str, limit: int, /) -> list[str]:
+        batch, address = self.batch, self.address
+        stored = bodies.keys_between(batch.connection, address, after, before, limit)
+        unsaved = (key for key, at in batch.states if at == address and after < key < before)
+        return sorted({*stored, *unsaved})[:limit]
+
 
 def _decoded(key: str, body: bytes) -> Any:
     try:

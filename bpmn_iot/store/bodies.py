@@ -48,6 +48,13 @@ def heads_of(connection: Connection, key: str) -> dict[int, bytes]:
     return found
 
 
+def keys_between(
+    connection: Connection, address: int, after: str, before: str, limit: int
+) -> list[str]:
+    sql = "SELECT key FROM state WHERE key > ? AND key < ? AND address = ? ORDER BY key LIMIT ?"
+    return [key for (key,) in connection.rows(sql, (after, before, address, limit))]
+
+
 def page(connection: Connection, key: str, address: int, name: str) -> bytes | None:
     sql = "SELECT body FROM state WHERE key = ? AND address = ? AND page = ?"
     return next((body for (body,) in connection.rows(sql, (key, address, name))), None)

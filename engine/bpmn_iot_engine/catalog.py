@@ -41,6 +41,8 @@ class Version:
             for fragment in self.fragments[: len(program.lanes)]
             if (stages := [each for each in program.stages if each.lane == fragment.index])
         ]
+        # The stages that go on from their state in the version before. Set as it is deployed.
+        self.inherited: frozenset[str] = frozenset()
         self.has_scripts = any(n.job and n.job.script for n in program.process.body.walk())
         tasks = [node.sensor for node in program.process.body.walk() if node.sensor]
         self.has_sensors, self.has_actuators = bool(tasks), any(each.value for each in tasks)

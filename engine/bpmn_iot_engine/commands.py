@@ -523,6 +523,34 @@ class Handover(StreamCommand):
     records: dict[str, list[Item]] = {}
     credits: dict[str, int] = {}
     ended: list[str] = []
+    # In a replaced version: these get nothing more.
+    closed: list[str] = []
+
+
+# A flow of a dataflow, by the stages at its two ends.
+FlowEnds = tuple[str, str]
+
+
+class Replaced(StreamCommand):
+    """This lane's version has been replaced."""
+
+    # Its unchanged stages, each with the address at which the new version has it.
+    heirs: dict[str, int] = {}
+    # No node can run the lane, so its calls to devices may never end.
+    is_stranded: bool = False
+
+
+class Inherit(StreamCommand):
+    """From a lane of a replaced version to one of the new. Each part goes by its stage."""
+
+    records: dict[str, list[Item]] = {}
+    # Encoded, by what follows the stage's prefix in their keys.
+    rows: dict[str, dict[str, bytes]] = {}
+    # After the last of a stage's rows: how many they were, and its encoded state.
+    states: dict[str, tuple[int, bytes]] = {}
+    closed: list[FlowEnds] = []
+    # The replaced version is retired, so what has not come never will.
+    is_last: bool = False
     # Of records on their way to an actuator: how many in a row have each origin.
     origins: dict[str, list[tuple[int, Origin]]] = {}
 
@@ -625,6 +653,8 @@ Command = (
     | Attach
     | Ingest
     | Handover
+    | Replaced
+    | Inherit
     | DropOldest
     | CorrectClock
     | Answers

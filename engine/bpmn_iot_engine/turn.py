@@ -7,7 +7,7 @@ commits the states and effects of many steps together, and only then acts on the
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from msgspec import Struct
 
@@ -32,6 +32,19 @@ class States(Protocol):
     def get(self, key: str, /) -> Any: ...
     def __setitem__(self, key: str, state: Any, /) -> None: ...
     def __delitem__(self, key: str, /) -> None: ...
+
+
+class _StoredStates(Protocol):
+    def keys_between(self, after: str, before: str, limit: int, /) -> list[str]: ...
+
+
+def keys_under(states: States, prefix: str, after: str = "", limit: int = 2**31) -> list[str]:
+    """The first keys with a prefix that ends in "/", in order. Some may have lost their row."""
+    # "0" is the character after "/".
+    after, before = after or prefix, prefix[:-1] + "0"
+    if isinstance(states, dict):
+        return sorted(key for key in states if after < key < before)[:limit]
+    return cast(_StoredStates, states).keys_between(after, before, limit)
 
 
 class Loss(Struct, gc=False):

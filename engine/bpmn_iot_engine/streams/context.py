@@ -69,7 +69,12 @@ class Context:
         """Have `Operator.wake` called then, unless an earlier call is due."""
         if self.state.due is None or time < self.state.due:
             self.state.due = time
-            self.turn.timers[self.fragment.address, self.prefix, 0] = time / SECOND
+            self.set_timer()
+
+    def set_timer(self) -> None:
+        """Bring the stage's timer in line with its state."""
+        due = self.state.due
+        self.turn.timers[self.fragment.address, self.prefix, 0] = due and due / SECOND
 
 
 class Operator:

@@ -10,9 +10,9 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from bpmn_iot_engine.commands import Item, Record, Tagged, Variables, Waiting
+from bpmn_iot_engine.commands import Command, FlowEnds, Item, Record, Tagged, Variables, Waiting
 
-# Present at an address while records wait there, so that a replaced version is not yet retired.
+# Present at an address while records or states wait there, so that its version is not yet retired.
 BACKLOG_KEY = "stream-backlog"
 
 # A record's time, then its value for each argument of an aggregate.
@@ -25,6 +25,15 @@ def row_prefix(address: int) -> str:
 
 def overview_key(address: int) -> str:
     return row_prefix(address) + "#overview"
+
+
+def deferred_key(address: int) -> str:
+    return row_prefix(address) + "#deferred"
+
+
+def is_chunk(name: str) -> bool:
+    """Whether a row under a stage's prefix is of its buffer, and not of its operator."""
+    return name.startswith("buffer/")
 
 
 def calls_key(address: int, stage: str) -> str:
@@ -142,6 +151,7 @@ class StageState(Record):
     # Of time windows, the number of the first that is not closed. Of a source, its last arrival.
     frontier: int | None = None
     # Records out with a device, or with another lane and not yet credited. Or 1 for a pause.
+    # Of a source, the readings that wait for its inheritance.
     outstanding: int = 0
 
     # Of a source: who may feed it, and how far that has got.
@@ -153,9 +163,48 @@ class StageState(Record):
     waiting: dict[str, Waiting] = field(default_factory=dict)
 
 
+class Inheritance(Record):
+    """What a lane has yet to get from the version before."""
+
+    # The stages that lack their state, each with the number of its rows that have come.
+    stages: dict[str, int] = field(default_factory=dict)
+    # The flows that may still bring records of that version.
+    flows: list[FlowEnds] = field(default_factory=list)
+
+
+class Deferred(Tagged):
+    """The commands that wait for a lane's inheritance."""
+
+    commands: list[Command] = field(default_factory=list)
+
+
+class Progress(Record):
+    """How many of a stage's rows its heir has been sent, and the key of the last."""
+
+    rows: int = 0
+    after: str = ""
+
+
+class Succession(Record):
+    """How far a lane of a replaced version has made way for the new one."""
+
+    heirs: dict[str, int]
+    # The stages whose heirs have yet to be sent their state.
+    leaving: dict[str, Progress]
+    # The flows into heirs that are not yet closed.
+    flows: list[FlowEnds] = field(default_factory=list)
+    # The stages that will emit nothing more.
+    done: list[str] = field(default_factory=list)
+    is_stranded: bool = False
+
+
 class Overview(Tagged):
     stages: dict[str, StageState] = field(default_factory=dict)
     has_backlog: bool = False
+    inheritance: Inheritance | None = None
+    succession: Succession | None = None
+    # The inlets whose other end is done. That may be said before this lane is told.
+    closed_inlets: list[str] = field(default_factory=list)
 
 
-StreamState = Overview | Group | Chunk | Calls | Backlog
+StreamState = Overview | Group | Chunk | Calls | Backlog | Deferred
