@@ -59,6 +59,21 @@ def copy(source: str, target: str, keep_open: bool, as_json: bool) -> None:
 
 
 @store.command()
+@click.argument("file")
+@json_option
+def accept(file: str, as_json: bool) -> None:
+    """Use FILE, which was copied while in use and lacks its -wal file, as it is.
+
+    It is then like an older backup: what was committed last is missing, and is done again.
+    """
+    counts = transfer.accept(file)
+    if as_json:
+        emit({"file": file, "rows": counts})
+    else:
+        say(f"{file} can be used, with {_contents(counts)}. Never run the original beside it.")
+
+
+@store.command()
 @click.argument("source")
 @json_option
 def reopen(source: str, as_json: bool) -> None:

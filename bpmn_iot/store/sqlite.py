@@ -4,13 +4,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import apsw
 
 from bpmn_iot.store import schema, work
+from bpmn_iot.store.checkpoints import Checkpoints
 from bpmn_iot.store.database import (
     Connection,
     News,
@@ -141,6 +142,8 @@ class _Writing:
         try:
             if not failure:
                 self._database._writer.rows("COMMIT")
+                if self._database._checkpoints.is_due:
+                    self._database._checkpoints.make()
         finally:
             self._release()
         if self._announce and not failure:
@@ -156,7 +159,10 @@ class _Writing:
 
 
 class SqliteDatabase:
-    def __init__(self, path: str, now: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, path: str, now: Callable[[], float] = time.time, *, without_log: bool = False
+    ) -> None:
+        """`without_log` accepts a file that was copied while in use, as it is."""
         if path in ("", ":memory:"):
             raise StoreError(f"A store is a file, and {path!r} names none.")
         self.name = str(Path(path).expanduser().absolute())
@@ -166,8 +172,9 @@ class SqliteDatabase:
         self._write_lock = threading.Lock()
         self._writer = _Connection(self.name, now)
         self._writer_as_reader = nullcontext(self._writer)
+        self._checkpoints = Checkpoints(self._writer, self.name)
         try:
-            self._prepare()
+            self._prepare(without_log)
         except BaseException:
             self._writer.raw.close()
             raise
@@ -184,15 +191,17 @@ class SqliteDatabase:
         schema.require_known(version, self.name)
         return int(version)
 
-    def _prepare(self) -> None:
+    def _prepare(self, without_log: bool) -> None:
         self._writer.rows(f"PRAGMA page_size = {PAGE_BYTES}")
         version = self._version()
-        self._use_log()
+        self._checkpoints.require_log(accept=without_log)
+        self._writer.raw.set_wal_hook(self._checkpoints.logged)
         if version < schema.VERSION:
             with self.write(even_if_moved=True) as connection:
                 if (version := self._version()) < schema.VERSION:
                     connection.rows(f"PRAGMA application_id = {APPLICATION_ID}")
                     schema.migrate(connection, version, _TYPES)
+        self._use_log()
 
     def _use_log(self) -> None:
         # This one statement ignores the busy handler when several processes start at once.
@@ -262,17 +271,10 @@ class SqliteDatabase:
     def checkpoint(self) -> None:
         for _ in range(CHECKPOINT_TRIES):
             with self._write_lock:
-                if self._closed.is_set() or self._try_checkpoint():
+                if self._closed.is_set() or self._checkpoints.make():
                     return
             time.sleep(0.01)
         log.warning("For now, the latest change to %s is only in its -wal file", self.name)
-
-    def _try_checkpoint(self) -> bool:
-        """Passive, since any other kind would hold all writers up behind a long reader."""
-        with suppress(StoreError):
-            ((busy, logged, copied),) = self._writer.rows("PRAGMA wal_checkpoint(PASSIVE)")
-            return bool(not busy and copied == logged)
-        return False
 
     def index_for_search(self) -> None:
         with self.update() as connection:
@@ -303,8 +305,8 @@ class SqliteDatabase:
     def close(self) -> None:
         with self._write_lock:
             # SQLite does this by itself only for the last connection of all processes.
-            if not self._closed.is_set():
-                self._try_checkpoint()
+            if not self._closed.is_set() and self._checkpoints.has_written:
+                self._checkpoints.make()
             self._closed.set()
             while self._readers:
                 self._readers.pop().raw.close()

@@ -12,45 +12,35 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from bpmn_iot.store import is_file, nodes, open_store, roster, schema
+from bpmn_iot.store.checkpoints import has_log, require_sound
 from bpmn_iot.store.database import Connection, Database, StoreDamaged, StoreError
-from bpmn_iot.store.sqlite import PAGE_BYTES
+from bpmn_iot.store.sqlite import PAGE_BYTES, SqliteDatabase
 
 Counts = dict[str, int]
 
 
-def _has_log(path: Path) -> bool:
-    """SQLite keeps the latest commits beside a file, and gives them to any file of that name."""
-    with suppress(FileNotFoundError):
-        return Path(f"{path.resolve()}-wal").stat().st_size > 0
-    return False
+def _require_file(location: str) -> None:
+    if not (path := Path(location).expanduser()).is_file():
+        raise StoreError(f"There is no store {location}.")
+    size, is_alone = path.stat().st_size, not has_log(path)
+    # Opening it would make it a new store.
+    if is_alone and size <= PAGE_BYTES:
+        raise StoreError(
+            f"{location} holds no store: it is empty, cut short, or lacks its -wal file."
+        )
+    # SQLite would fill the last page up with zeros, which may well pass for data.
+    if is_alone and size % PAGE_BYTES:
+        raise StoreDamaged(f"The store {location}", "it ends in the middle of a page")
 
 
 def _existing(location: str) -> closing[Database]:
     if is_file(location):
-        if not (path := Path(location).expanduser()).is_file():
-            raise StoreError(f"There is no store {location}.")
-        size, is_alone = path.stat().st_size, not _has_log(path)
-        # Opening it would make it a new store.
-        if is_alone and size <= PAGE_BYTES:
-            raise StoreError(
-                f"{location} holds no store: it is empty, cut short, or lacks its -wal file."
-            )
-        # SQLite would fill the last page up with zeros, which may well pass for data.
-        if is_alone and size % PAGE_BYTES:
-            raise StoreDamaged(f"The store {location}", "it ends in the middle of a page")
+        _require_file(location)
     return closing(open_store(location))
 
 
-def _require_sound(database: Database) -> None:
-    """SQLite reads some damaged pages without an error, and without some of their rows."""
-    with database.read() as connection:
-        ((verdict,),) = connection.rows("PRAGMA integrity_check(1)")
-    if verdict != "ok":
-        raise StoreDamaged(f"The store {database.name}", verdict.splitlines()[-1])
-
-
 def _require_no_stray_log(path: Path) -> None:
-    if not path.exists() and _has_log(path):
+    if not path.exists() and has_log(path):
         raise StoreError(
             f"{path}-wal is left from another store, and has its latest commits. "
             "Move it to where that store has gone, or choose another name."
@@ -71,7 +61,8 @@ def copy(source: str, target: str, close_source: bool) -> Counts:
     with ExitStack() as stores:
         old = stores.enter_context(_existing(source))
         if is_file(source):
-            _require_sound(old)
+            with old.read() as connection:
+                require_sound(connection, old.name)
         new = stores.enter_context(_target(target))
         if old.name == new.name:
             raise StoreError(f"The source and the target are the same store, {old.name}.")
@@ -121,7 +112,7 @@ def _copy_tables(reader: Connection, writer: Connection) -> Iterator[tuple[str, 
             raise StoreError(f"The source has a table {table!r} that is no part of a store.")
         writer.rows(f"DELETE FROM {table}")
         writer.load(table, [*columns], reader.stream(f"SELECT {', '.join(columns)} FROM {table}"))
-        yield table, writer.rows(f"SELECT count(*) FROM {table}")[0][0]
+        yield table, _count(writer, table)
 
 
 def _reopen(database: Database) -> str | None:
@@ -142,6 +133,19 @@ def reopen(location: str) -> str | None:
         return _reopen(database)
 
 
+def accept(file: str) -> Counts:
+    """Let a file that was copied without its log be used as it is. Return its rows by table."""
+    if not is_file(file):
+        raise StoreError("Only a SQLite file can lack its -wal file. Give its path.")
+    _require_file(file)
+    with closing(SqliteDatabase(file, without_log=True)) as database, database.snapshot() as reader:
+        return {each: _count(reader, each) for each in reader.tables()}
+
+
+def _count(connection: Connection, table: str) -> int:
+    return int(connection.rows(f"SELECT count(*) FROM {table}")[0][0])
+
+
 def backup(source: str, file: str) -> Counts:
     """Write one moment of a store as a new SQLite store. The file appears whole or not at all."""
     if not is_file(file):
@@ -156,7 +160,7 @@ def backup(source: str, file: str) -> Counts:
         partial = Path(folder, "store")
         counts = copy(source, os.fspath(partial), close_source=False)
         # On closing, SQLite moves its log into the file, and does not say if that fails.
-        if _has_log(partial):
+        if has_log(partial):
             raise StoreError(
                 f"Cannot finish {file}. Check that its disk has room for twice the store's size."
             )

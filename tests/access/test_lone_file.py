@@ -5,7 +5,7 @@ from contextlib import closing
 
 from access.holders import ADMIN, issue, may_look
 from bpmn_iot import Engine, VirtualClock
-from bpmn_iot.store import open_store, sqlite, tokens
+from bpmn_iot.store import open_store, sqlite, tokens, transfer
 from support.pipelines import package
 from support.served import working
 from support.servers import LocalServer
@@ -13,7 +13,8 @@ from support.servers import LocalServer
 
 def test_it_has_every_token_revocation_and_deployment(tmp_path):
     def copied(name):
-        return LocalServer(shutil.copy(store, tmp_path / name), name)
+        transfer.accept(str(shutil.copy(store, tmp_path / name)))
+        return LocalServer(tmp_path / name, name)
 
     with LocalServer(store := tmp_path / "state.db", token=ADMIN) as server:
         server.deploy(working())
@@ -33,6 +34,7 @@ def test_a_program_that_closes_it_leaves_its_commits_in_it_although_another_has_
             engine.deploy(package(working()))
             instance = engine.start("p").id
         shutil.copy(store, tmp_path / "copy.db")
+    transfer.accept(str(tmp_path / "copy.db"))
     with Engine(tmp_path / "copy.db", VirtualClock()) as engine:
         assert engine.instance(instance).state == "RUNNING"
 

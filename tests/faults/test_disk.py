@@ -11,6 +11,7 @@ import requests
 
 from bpmn_iot import Engine, StoreError, VirtualClock
 from bpmn_iot.store import transfer
+from bpmn_iot.store.checkpoints import Checkpoints
 from bpmn_iot.store.sqlite import SqliteDatabase
 from support.pipelines import package
 from support.served import refused, relay, working
@@ -106,6 +107,7 @@ def test_a_backup_that_fits_only_into_its_log_is_not_called_done(tmp_path, monke
 
     with Engine(store := tmp_path / "state.db") as engine:
         engine.deploy(package(working()))
+    monkeypatch.setattr(Checkpoints, "make", lambda _: False)
     monkeypatch.setattr(SqliteDatabase, "close", close_on_a_full_disk)
     with pytest.raises(StoreError, match=f"{ADVICE} for twice the store's size"):
         transfer.backup(str(store), str(tmp_path / "copy.db"))
