@@ -1,25 +1,25 @@
 """Removes what nobody needs any more. Every server does it, and each deed can be repeated."""
 
 import logging
-import re
+import math
 import threading
 import time
 from collections.abc import Iterator
 
 from bpmn_iot.clock import Clock, ticks
-from bpmn_iot.store import audit, edges, retention, set_aside
-from bpmn_iot.store.database import Connection, Database, StoreError, chunks, marks
+from bpmn_iot.cluster.copies import Copies
+from bpmn_iot.store import audit, edges, losses, retention, set_aside
+from bpmn_iot.store.database import Connection, Database, StoreError
+from bpmn_iot_engine.turn import Loss
 
 log = logging.getLogger(__name__)
 
 LONGEST_PAUSE = 600.0
-ATTACHMENTS_PER_SEARCH = 20_000
+SEARCHES_PER_RETENTION = 10
 # Seconds. A smaller step of the clock passes for drift.
 SMALLEST_STEP = 60.0
 # A longer gap since the last sweep may as well be a wrong clock.
 LONGEST_DOWNTIME = 7 * 24 * 3600.0
-# Wherever a variable, message or record has it: alone, in a URL, or in a longer text.
-_DIGEST = re.compile(rb"[0-9a-f]{64,}")
 
 
 class _Age:
@@ -61,10 +61,13 @@ class _Age:
 
 
 class Janitor:
-    def __init__(self, database: Database, clock: Clock, seconds: float) -> None:
+    def __init__(
+        self, database: Database, clock: Clock, seconds: float, copies: Copies | None = None
+    ) -> None:
         """`seconds` is how long things are kept."""
         self._database, self._clock, self._retention = database, clock, seconds
-        self._age = _Age(clock.now(), seconds)
+        self._age, self._copies = _Age(clock.now(), seconds), copies
+        self._searched_before = -math.inf
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="janitor", daemon=True)
 
@@ -101,11 +104,12 @@ class Janitor:
         self._pace(retention.remove_ended(self._database, before, now))
         kept = 0 if is_edge else retention.STEPS_KEPT_WHILE_RUNNING
         self._pace(retention.shorten_histories(self._database, before, now, kept))
-        self._pace(self._remove_attachments(before, now))
+        self._remove_attachments(before, now)
+        if self._copies:
+            self._pace(self._copies.remove_old(before))
+        self._trim_set_aside(before, now)
         with self._database.update() as connection:
             audit.trim(connection)
-            if removed := set_aside.trim(connection, before):
-                log.warning("Of what was set aside, the oldest %d rows were removed", removed)
             connection.rows(
                 """UPDATE deployment SET package = ? WHERE length(package) > 0 AND NOT EXISTS (
                     SELECT 1 FROM process_version WHERE deployment = deployment.id
@@ -127,37 +131,20 @@ class Janitor:
                 return
             began = time.monotonic()
 
-    def _remove_attachments(self, before: float, now: float) -> Iterator[None]:
-        oldest = "SELECT digest FROM attachment WHERE created < ? ORDER BY created LIMIT ?"
-        while True:
-            with self._database.snapshot() as connection:
-                old = {
-                    each for (each,) in connection.rows(oldest, (before, ATTACHMENTS_PER_SEARCH))
-                }
-                if not old:
-                    return
-                used = {each for each in _mentioned(connection, before) if each in old}
-            # Those in use begin a new term, so that the search is not made again and again.
-            for change, values, digests in (
-                ("UPDATE attachment SET created = ?", [now], used),
-                ("DELETE FROM attachment", [], old - used),
-            ):
-                for some in chunks(sorted(digests)):
-                    with self._database.update() as connection:
-                        sql = f"{change} WHERE created < ? AND digest IN ({marks(some)})"
-                        connection.rows(sql, (*values, before, *some))
-                    yield
+    def _remove_attachments(self, before: float, now: float) -> None:
+        """The search reads the whole store, so it is made only a few times a retention period."""
+        if 0 <= before - self._searched_before < self._retention / SEARCHES_PER_RETENTION:
+            return
+        with self._database.read() as connection:
+            if not retention.has_old_attachments(connection, before):
+                return
+        self._pace(retention.remove_attachments(self._database, before, now))
+        self._searched_before = before
 
-
-def _mentioned(connection: Connection, before: float) -> Iterator[str]:
-    """The digests in commands that wait, and in all states but those that ended long ago."""
-    for sql in (
-        "SELECT body FROM inbox",
-        "SELECT body FROM set_aside",
-        "SELECT body FROM state WHERE NOT EXISTS "
-        f"(SELECT 1 FROM instance WHERE id = state.key AND ended < {before!r})",
-    ):
-        for (body,) in connection.stream(sql):
-            # The bytes around a text may happen to look like further digits.
-            for run in _DIGEST.findall(body):
-                yield from (run[i : i + 64].decode() for i in range(min(len(run) - 63, 16)))
+    def _trim_set_aside(self, before: float, now: float) -> None:
+        with self._database.write() as connection:
+            if not (count := set_aside.trim(connection, before)):
+                return
+            message = f"Of what was set aside, the oldest {count} rows were removed."
+            losses.add(connection, now, "set-aside-removed", "", Loss(count, message))
+        log.warning("%s", message)

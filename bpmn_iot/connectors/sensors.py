@@ -24,7 +24,7 @@ from bpmn_iot.connectors.envelope import decode, named, size_limit
 from bpmn_iot.connectors.feeds import Batch, Feed, Position, Subscription
 from bpmn_iot.connectors.health import DeviceState, Health
 from bpmn_iot.connectors.paths import PLACEHOLDER
-from bpmn_iot.connectors.storage import storage_folder, store_copy
+from bpmn_iot.connectors.storage import OnCopy, storage_folder, store_copy
 from bpmn_iot_engine.suggestions import did_you_mean
 
 
@@ -39,6 +39,7 @@ class Sensors:
     ) -> None:
         self._devices = dict(devices)
         self._data_dir = data_dir
+        self.on_copy: OnCopy | None = None
         self._now = now
         self._lock = Lock()
         # By name and address. Those without a name come from deployed diagrams.
@@ -75,7 +76,7 @@ class Sensors:
                 reading = decode(task, payload, self._now())
                 connector.health.count(reads=1)
                 if folder:
-                    store_copy(folder, reading, call.idempotency_key)
+                    store_copy(folder, reading, call.idempotency_key, self.on_copy)
             except SensorError as error:
                 error.carried_out = payload.carried_out
                 raise

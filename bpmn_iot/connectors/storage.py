@@ -6,6 +6,7 @@ A file is whole or absent, stays under the data folder, and has the same name on
 import mimetypes
 import os
 import re
+from collections.abc import Callable
 from hashlib import sha256
 from pathlib import Path
 from uuid import uuid4
@@ -14,6 +15,9 @@ from bpmn_iot.connectors.calls import REJECTED, UNAVAILABLE, Reading, SensorErro
 from bpmn_iot_engine.feel.json_text import encode_json
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][\w-]{0,99}", re.ASCII)
+
+# Told of each file before it is written, with the call's key and the attachment's digest.
+OnCopy = Callable[[Path, str, str | None], None]
 
 
 def storage_folder(data_dir: Path, storage_path: str) -> Path:
@@ -28,7 +32,9 @@ def storage_folder(data_dir: Path, storage_path: str) -> Path:
     return folder
 
 
-def store_copy(folder: Path, reading: Reading, idempotency_key: str) -> None:
+def store_copy(
+    folder: Path, reading: Reading, idempotency_key: str, on_copy: OnCopy | None = None
+) -> None:
     if attachment := reading.attachment:
         suffix = mimetypes.guess_extension(attachment.content_type) or ".bin"
         name, data = attachment.digest + suffix, attachment.data
@@ -36,6 +42,8 @@ def store_copy(folder: Path, reading: Reading, idempotency_key: str) -> None:
         plain = _PLAIN_NAME.fullmatch(idempotency_key)
         stem = idempotency_key if plain else sha256(idempotency_key.encode()).hexdigest()
         name, data = f"{stem}.json", encode_json(reading.envelope) + b"\n"
+    if on_copy:
+        on_copy(folder / name, idempotency_key, attachment.digest if attachment else None)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         _write_atomically(folder / name, data)

@@ -1,10 +1,11 @@
-"""Removing instances and history that are old.
+"""Removing instances, history and attachments that are old.
 
 A sweep is a series of small commits, each of which can be repeated: the functions here yield after
 each one, so that their caller can pause or stop. An instance's own row goes last, so a sweep that
 is cut short leaves nothing that the next would not find.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from bpmn_iot.runtime.ids import id_source
@@ -12,11 +13,14 @@ from bpmn_iot.store.database import Connection, Database, Row, marks
 
 INSTANCES_PER_COMMIT = 500
 STEPS_PER_COMMIT = 5_000
+ATTACHMENTS_PER_COMMIT = 500
 # Whatever their age. An instance that waits for long thus keeps all, and a loop stays level.
 STEPS_KEPT_WHILE_RUNNING = 1_000
 # An edge with less to relay is keeping up.
 _FAR_BEHIND_BYTES = 2**20
 _ABOVE_ALL_IDS = "g"
+# Wherever a variable, message or record has it: alone, in a URL, or in a longer text.
+_DIGEST = re.compile(rb"[0-9a-f]{64,}")
 
 _AWAY = f"""FROM edge JOIN node USING (name)
     WHERE (backlog > {_FAR_BEHIND_BYTES} OR node.state <> 'AVAILABLE')"""
@@ -66,13 +70,17 @@ def _still_needed(connection: Connection, instances: Sequence[str]) -> set[str]:
 
 
 def _remove_steps(database: Database, condition: str, values: Sequence[object]) -> Iterator[None]:
-    key, removed = "instance, clock, fragment", STEPS_PER_COMMIT
-    some = f"SELECT {key} FROM history WHERE {condition} LIMIT {STEPS_PER_COMMIT}"
-    while removed == STEPS_PER_COMMIT:
+    """Up to a key that is looked up first: for `IN (SELECT ...)`, SQLite reads the whole table."""
+    steps, key = f"FROM history WHERE {condition}", "instance, clock, fragment"
+    while True:
         with database.update() as connection:
-            sql = f"DELETE FROM history WHERE ({key}) IN ({some}) RETURNING 1"
-            removed = len(connection.rows(sql, values))
+            sql = f"SELECT {key} {steps} ORDER BY {key} LIMIT 1 OFFSET {STEPS_PER_COMMIT}"
+            following = next(iter(connection.rows(sql, values)), ())
+            bound = f"AND ({key}) < (?, ?, ?)" if following else ""
+            connection.rows(f"DELETE {steps} {bound}", (*values, *following))
         yield
+        if not following:
+            return
 
 
 def remove_ended(database: Database, before: float, now: float) -> Iterator[None]:
@@ -100,3 +108,48 @@ def shorten_histories(database: Database, before: float, now: float, kept: int) 
                 bounds = (instance, min(clock, last_spare + 1))
                 yield from _remove_steps(database, "instance = ? AND clock < ?", bounds)
         yield
+
+
+def has_old_attachments(connection: Connection, before: float) -> bool:
+    return bool(connection.rows("SELECT 1 FROM attachment WHERE created < ? LIMIT 1", (before,)))
+
+
+def remove_attachments(database: Database, before: float, now: float) -> Iterator[None]:
+    """It reads every state once. Those in use begin a new term, and then the rest are removed."""
+
+    def renew(digests: set[str]) -> None:
+        with database.update() as writer:
+            # The sum keeps the planner from taking the index of ages for this.
+            sql = f"SET created = ? WHERE digest IN ({marks(digests)}) AND created + 0 < ?"
+            writer.rows(f"UPDATE attachment {sql}", (now, *sorted(digests), before))
+
+    used: set[str] = set()
+    with database.snapshot() as connection:
+        for digest in _mentioned(connection, before):
+            used.add(digest)
+            if len(used) == ATTACHMENTS_PER_COMMIT:
+                renew(used)
+                used.clear()
+    if used:
+        renew(used)
+    oldest = "SELECT digest FROM attachment WHERE created < ?1 ORDER BY created LIMIT ?2"
+    sql = f"DELETE FROM attachment WHERE digest IN ({oldest}) AND created + 0 < ?1 RETURNING 1"
+    removed = ATTACHMENTS_PER_COMMIT
+    while removed == ATTACHMENTS_PER_COMMIT:
+        with database.update() as connection:
+            removed = len(connection.rows(sql, (before, ATTACHMENTS_PER_COMMIT)))
+        yield
+
+
+def _mentioned(connection: Connection, before: float) -> Iterator[str]:
+    """The digests in commands that wait, and in all states but those that ended long ago."""
+    for sql in (
+        "SELECT body FROM inbox",
+        "SELECT body FROM set_aside",
+        "SELECT body FROM state WHERE NOT EXISTS "
+        f"(SELECT 1 FROM instance WHERE id = state.key AND ended < {before!r})",
+    ):
+        for (body,) in connection.stream(sql):
+            # The bytes around a text may happen to look like further digits.
+            for run in _DIGEST.findall(body):
+                yield from (run[i : i + 64].decode() for i in range(min(len(run) - 63, 16)))

@@ -344,6 +344,16 @@ CREATE TABLE loss (
     time {real} NOT NULL,
     PRIMARY KEY (edge, kind, subject)
 ) {clustered};
+-- A file that a node has written under its data folder, and what must go before it does.
+CREATE TABLE reading_copy (
+    node {text} NOT NULL,
+    path {text} NOT NULL,
+    instance {text},
+    digest {text},
+    written {real} NOT NULL,
+    PRIMARY KEY (node, path)
+) {clustered};
+CREATE INDEX reading_copy_by_age ON reading_copy (node, written, path);
 
 -- The stores of the edges that were removed. Only these are told to halt.
 CREATE TABLE edge_removed (

@@ -128,8 +128,8 @@ def test_instances_go_although_the_clock_was_once_far_ahead(store_location):
         assert ids(server) == {running}
 
 
-def test_one_sweep_removes_more_attachments_than_one_search_finds(store_location, monkeypatch):
-    monkeypatch.setattr(janitor, "ATTACHMENTS_PER_SEARCH", 2)
+def test_one_sweep_removes_more_attachments_than_one_commit_does(store_location, monkeypatch):
+    monkeypatch.setattr(retention, "ATTACHMENTS_PER_COMMIT", 2)
     digests = [f"{number:064x}" for number in range(7)]
     with LocalServer(store_location) as server:
         server.deploy(working())

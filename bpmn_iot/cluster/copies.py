@@ -1,0 +1,60 @@
+"""Retention for the copies of readings that a server writes to its data folder."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from bpmn_iot.clock import Clock
+from bpmn_iot.connectors.calls import UNAVAILABLE, SensorError
+from bpmn_iot.store import copies
+from bpmn_iot.store.database import Database, StoreError
+from bpmn_iot_engine.errors import NotFound
+from bpmn_iot_engine.ids import locate
+
+log = logging.getLogger(__name__)
+
+
+class Copies:
+    def __init__(self, database: Database, node: str, data_dir: Path, clock: Clock) -> None:
+        self._database, self._node, self._clock = database, node, clock
+        self._root = data_dir.resolve()
+        # So that a file is not written anew between being found old and being removed.
+        self._lock = threading.Lock()
+
+    def record(self, file: Path, idempotency_key: str, digest: str | None) -> None:
+        """The file is about to be written. A task's key is its job's id; a pipeline has no job."""
+        try:
+            instance = locate("job", idempotency_key)[0]
+        except NotFound:
+            instance = None
+        path, now = file.relative_to(self._root).as_posix(), self._clock.now()
+        try:
+            with self._lock:
+                copies.record(self._database, self._node, path, instance, digest, now)
+        except StoreError as error:
+            raise SensorError(UNAVAILABLE, f"cannot record the reading's copy: {error}") from None
+
+    def remove_old(self, before: float) -> Iterator[None]:
+        """It yields after each commit."""
+        failures: list[OSError] = []
+
+        def remove(path: str) -> bool:
+            file = self._root / path
+            try:
+                # What has become a link, or lies behind one, is not what was written.
+                if file.resolve() == file and file.is_file():
+                    file.unlink(missing_ok=True)
+            except OSError as error:
+                failures[:] = [error]
+                return False
+            return True
+
+        commits = copies.remove_old(self._database, self._node, before, remove)
+        while True:
+            with self._lock:
+                if next(commits, False) is False:
+                    break
+            yield
+        for error in failures:
+            log.warning("Some old copies of readings cannot be removed: %s", error)

@@ -1,0 +1,48 @@
+"""Which copies of readings a node has written to its data folder, so that it removes no others."""
+
+from collections.abc import Callable, Iterator
+
+from bpmn_iot.store.database import Database, marks
+
+COPIES_PER_COMMIT = 500
+
+
+def record(
+    database: Database, node: str, path: str, instance: str | None, digest: str | None, now: float
+) -> None:
+    """Call it before the file is written, so that no crash leaves a file without its row."""
+    with database.update() as connection:
+        connection.rows(
+            """INSERT INTO reading_copy (node, path, instance, digest, written)
+            VALUES (?, ?, ?, ?, ?) ON CONFLICT (node, path)
+            DO UPDATE SET instance = excluded.instance, written = excluded.written""",
+            (node, path, instance, digest, now),
+        )
+
+
+def remove_old(
+    database: Database, node: str, before: float, remove: Callable[[str], bool]
+) -> Iterator[None]:
+    """Those whose instance and attachment are gone. `remove` says whether the file is gone too."""
+    after: tuple[float, str] = (-1.0, "")
+    while True:
+        with database.read() as connection:
+            page = connection.rows(
+                """SELECT written, path, EXISTS (SELECT 1 FROM instance WHERE id = c.instance)
+                    OR EXISTS (SELECT 1 FROM attachment WHERE digest = c.digest)
+                FROM reading_copy c WHERE node = ? AND (written, path) > (?, ?) AND written < ?
+                ORDER BY written, path LIMIT ?""",
+                (node, *after, before, COPIES_PER_COMMIT),
+            )
+        if not page:
+            return
+        if gone := [path for _, path, is_needed in page if not is_needed and remove(path)]:
+            with database.update() as connection:
+                # The sum keeps the planner from taking the index of ages for this.
+                connection.rows(
+                    f"DELETE FROM reading_copy WHERE node = ? AND path IN ({marks(gone)}) "
+                    "AND written + 0 < ?",
+                    (node, *gone, before),
+                )
+        after = page[-1][:2]
+        yield
