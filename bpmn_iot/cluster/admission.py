@@ -18,6 +18,7 @@ from bpmn_iot.store.database import Connection, Database
 from bpmn_iot.store.deployments import Catalogs
 from bpmn_iot_engine.catalog import Catalog, Version
 from bpmn_iot_engine.commands import Broadcast, Publish
+from bpmn_iot_engine.crossing import can_cross, crossing_processes
 from bpmn_iot_engine.errors import Full, Rejected
 from bpmn_iot_engine.model import Kind, SignalEvent
 
@@ -95,9 +96,15 @@ def _signal_catchers(catalog: Catalog) -> dict[str, set[Version]]:
 
 class Admission:
     def __init__(
-        self, database: Database, catalogs: Catalogs, max_backlog: int, brake: Brake | None = None
+        self,
+        database: Database,
+        catalogs: Catalogs,
+        max_backlog: int,
+        brake: Brake | None = None,
+        crossing_brake: Brake | None = None,
     ) -> None:
-        self._brake = brake
+        """On an edge, `crossing_brake` applies to the work that can cross its link."""
+        self._brake, self._crossing_brake = brake, crossing_brake
         self._database, self._catalogs, self._max_backlog = database, catalogs, max_backlog
         self._lock = threading.Lock()
         self._survey: _Survey | None = None
@@ -110,17 +117,25 @@ class Admission:
         """Raises `Full`, for all of them or none."""
         if not orders:
             return
+        self._ask_brakes(lambda at: any(each.process in crossing_processes(at) for each in orders))
         self._admit(lambda survey: [each for order in orders for each in survey.of_start(order)])
 
     def admit(self, orders: Sequence[Order]) -> None:
         """The same for messages, signals and changes of variables."""
+        self._ask_brakes(lambda at: any(can_cross(at, command) for _, command in orders))
         self._admit(lambda survey: [each for order in orders for each in survey.of_order(order)])
 
+    def _ask_brakes(self, crosses: Callable[[Catalog], bool]) -> None:
+        if not self._brake:
+            return
+        with self._database.read() as connection:
+            if refusal := self._brake(connection):
+                raise refusal
+            refusal = self._crossing_brake(connection) if self._crossing_brake else None
+            if refusal and crosses(self._catalogs.current(connection)[1]):
+                raise refusal
+
     def _admit(self, demands_in: Callable[[_Survey], list[_Demand]]) -> None:
-        if self._brake:
-            with self._database.read() as connection:
-                if refusal := self._brake(connection):
-                    raise refusal
         with self._lock:
             survey = self._survey
             if not survey or time.monotonic() - survey.taken > FRESH_SECONDS:

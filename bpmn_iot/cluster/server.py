@@ -115,7 +115,10 @@ class Server:
         brake = self.link.database.refusal if self.link else None
         if self.link:
             self.clock = self.link.database.clock
-        self.admission = Admission(self.database, self.catalogs, settings.max_backlog, brake)
+        crossing_brake = self.link.database.crossing_refusal if self.link else None
+        self.admission = Admission(
+            self.database, self.catalogs, settings.max_backlog, brake, crossing_brake
+        )
         self.territories = Territories(self.catalogs)
         self.edge_polls = threading.Semaphore(MAX_EDGE_POLLS)
         self.long_polls = threading.Semaphore(MAX_LONG_POLLS)

@@ -4,12 +4,12 @@ import secrets
 import threading
 
 from bpmn_iot.clock import Clock
-from bpmn_iot.edge import outbox
+from bpmn_iot.edge import backlog, mirror, outbox
 from bpmn_iot.edge.clock import EdgeClock
-from bpmn_iot.store import is_file, work
+from bpmn_iot.store import is_file, uplink, work
 from bpmn_iot.store.database import Connection, StoreError
 from bpmn_iot.store.sqlite import SqliteDatabase
-from bpmn_iot_engine.errors import Conflict, Full, Rejected
+from bpmn_iot_engine.errors import Conflict, Rejected
 from bpmn_iot_engine.router import ROUTERS
 
 
@@ -24,6 +24,9 @@ class EdgeDatabase(SqliteDatabase):
         try:
             with self.write() as connection:
                 self._claim(connection)
+                mirror.grant_leases(connection)
+                backlog.set_online(connection, False)
+                backlog.enforce(connection, max_backlog_bytes)
         except BaseException:
             self.close()
             raise
@@ -49,20 +52,23 @@ class EdgeDatabase(SqliteDatabase):
 
     def write_batch(self, connection: Connection, changes: work.Changes) -> None:
         outbox.write_batch(connection, changes)
+        backlog.enforce(connection, self.max_backlog_bytes)
         self.note_time(connection)
 
     def note_time(self, connection: Connection) -> None:
         connection.rows("UPDATE uplink SET time = ?, lag = ?", (self.clock.now(), self.clock.lag))
 
     def refusal(self, connection: Connection) -> Rejected | None:
-        """Why the edge takes on no new work just now."""
-        ((backlog, halted),) = connection.rows("SELECT backlog, halted FROM uplink")
-        if halted:
-            return Conflict("edge-halted", halted)
-        if backlog < self.max_backlog_bytes:
+        """Why the edge takes on no new work at all just now, not even its own."""
+        link, limit = uplink.read(connection), self.max_backlog_bytes
+        if link.halted:
+            return Conflict("edge-halted", link.halted)
+        if link.backlog < limit + backlog.reserve(limit):
             return None
-        return Full(
-            "backlog-full",
-            f"Edge {self.edge!r} has {backlog:,} bytes to relay, and its --max-backlog-bytes is "
-            f"{self.max_backlog_bytes:,}. It takes new work again once it has reached its cluster.",
-        )
+        return backlog.refusal(link, limit, "work, for which its reserve is used up as well,")
+
+    def crossing_refusal(self, connection: Connection) -> Rejected | None:
+        """Why it starts nothing just now that can cross the link."""
+        link, limit = uplink.read(connection), self.max_backlog_bytes
+        what = "work that can cross the link"
+        return backlog.refusal(link, limit, what) if link.backlog >= limit else None

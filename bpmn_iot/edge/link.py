@@ -15,10 +15,10 @@ from typing import Any
 
 from bpmn_iot.clock import Clock
 from bpmn_iot.cluster.server import Settings
-from bpmn_iot.edge import arrivals, mirror, outbox, wire
+from bpmn_iot.edge import arrivals, backlog, mirror, outbox, wire
 from bpmn_iot.edge.database import EdgeDatabase
 from bpmn_iot.edge.dialer import LINK_DOWN, Dialer
-from bpmn_iot.store import edges, nodes
+from bpmn_iot.store import edges, nodes, queued, uplink
 from bpmn_iot.store.database import Connection, StoreError
 from bpmn_iot.store.deployments import Catalogs
 from bpmn_iot.streams.server import device_states
@@ -61,6 +61,8 @@ class Link:
         self._stopping, self._verified = threading.Event(), threading.Event()
         self._problems: dict[str, tuple[str, str]] = {}
         self._last_contact: float | None = None
+        # What the engine was last told of the link.
+        self._online, self._telling = False, threading.Lock()
         self._budget, self._tidied = wire.BATCH_BYTES, 0.0
         # The fragments that are being taken over, and how far that has come.
         self._takeover: tuple[list[int], str] | None = None
@@ -85,8 +87,8 @@ class Link:
 
     def state(self) -> LinkState:
         with self.database.snapshot() as connection:
-            ((backlog, halted),) = connection.rows("SELECT backlog, halted FROM uplink")
-            oldest = edges.oldest_unrelayed(connection)
+            link = uplink.read(connection)
+            times = edges.oldest_unrelayed(connection), queued.waiting_since(connection)
         # A refusal says more than the silence that the other thread last met.
         problems = sorted(self._problems.values(), key=lambda each: each[0] == LINK_DOWN)
         code, problem = problems[0] if problems else (None, None)
@@ -94,12 +96,12 @@ class Link:
             self.connected,
             self._down.url,
             code,
-            problem or halted,
+            problem or link.halted,
             self._last_contact,
-            backlog,
+            link.backlog + link.queued,
             self.database.max_backlog_bytes,
-            oldest,
-            bool(halted),
+            min(filter(None, times), default=None),
+            bool(link.halted),
             self.database.clock.lag,
         )
 
@@ -122,6 +124,8 @@ class Link:
         if code not in (known for known, _ in [*self._problems.values()]):
             log.warning("No link: %s", error, exc_info=not isinstance(error, _EXPECTED))
         self._problems[name] = (code, str(error))
+        with suppress(StoreError):
+            self._tell_engine()
         if code in wire.DISOWNED:
             self._verified.clear()
             with suppress(StoreError):
@@ -133,6 +137,15 @@ class Link:
         self._last_contact = self.database.clock.now()
         if self.connected and not was_connected:
             log.info("Connected to %s", dialer.url)
+        self._tell_engine()
+
+    def _tell_engine(self) -> None:
+        """Records leave their lanes only while the link is up."""
+        with self._telling:
+            if (online := self.connected) != self._online:
+                with self.database.write() as connection:
+                    backlog.set_online(connection, online)
+                self._online = online
 
     def _halt(self, reason: str | None) -> None:
         with self.database.read() as connection:
@@ -142,7 +155,8 @@ class Link:
             mirror.halt(connection, reason)
 
     def _identity(self, connection: Connection) -> dict[str, Any]:
-        (row,) = connection.rows("SELECT store, cluster, received, backlog FROM uplink, meta")
+        link = uplink.read(connection)
+        row = link.store, link.cluster, link.received, link.backlog + link.queued
         return dict(zip(wire.Call.__struct_fields__, row, strict=True))
 
     def _push(self) -> None:
@@ -164,20 +178,21 @@ class Link:
         self._budget = min(2 * budget, wire.BATCH_BYTES)
         with database.update() as connection:
             outbox.confirm(connection, self._name, receipt.marks)
+            has_work = backlog.enforce(connection, database.max_backlog_bytes)
         for reason in receipt.passed_over:
             log.warning("The cluster has passed over some of what was relayed: %s", reason)
         self._succeeded("push", self._up)
         if alone:
             self._verified.set()
         # Timers and device calls may have been waiting for room.
-        if identity["backlog"] >= database.max_backlog_bytes:
+        if has_work or identity["backlog"] >= database.max_backlog_bytes:
             database.news.announce()
 
     def _tie_loose_ends(self) -> None:
         if not self.connected or time.monotonic() - self._tidied < LOOSE_ENDS_INTERVAL:
             return
         with self.database.read() as connection:
-            is_behind = self._identity(connection)["backlog"] > wire.BATCH_BYTES
+            is_behind = uplink.read(connection).backlog > wire.BATCH_BYTES
             if is_behind or not outbox.has_loose_ends(connection):
                 return
         with self.database.update() as connection:

@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping
 
 from bpmn_iot.edge import force, outbox, wire
-from bpmn_iot.store import deployments
+from bpmn_iot.store import deployments, queued
 from bpmn_iot.store.database import Connection, marks
 from bpmn_iot_engine.catalog import Catalog
 from bpmn_iot_engine.edge_router import RECONSIDER
@@ -32,6 +32,7 @@ def apply(
             for changes in force.left_behind(connection, old, span):
                 outbox.write_batch(connection, changes)
             deployments.retire(connection, span.start, span.stop)
+            queued.forget_retired(connection)
     columns: tuple[str, ...] = (*wire.DeploymentRow._fields, "package")
     connection.many(
         f"INSERT OR REPLACE INTO deployment ({', '.join(columns)}) VALUES ({marks(columns)})",

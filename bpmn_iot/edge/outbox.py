@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import Raw, Struct, field, msgpack
 from msgspec.structs import replace
 
-from bpmn_iot.edge import marks, wire
+from bpmn_iot.edge import backlog, marks, wire
 from bpmn_iot.edge.rows import REPLICATED
 from bpmn_iot.edge.wire import FIRST_STREAM, LAST_STREAM, Mark
 from bpmn_iot.store import work
@@ -53,6 +53,7 @@ def write_batch(connection: Connection, changes: work.Changes) -> None:
     groups = work.grouped(replace(changes, inbox=near))
     streams, unaddressed = _sorted_rows(connection, groups, catalog)
     work.write_rows(connection, groups)
+    backlog.account(connection, catalog, groups)
     for letter in far:
         # A caller's version may be mirrored at one time and not at another.
         for_caller = msgpack.decode(letter.body, type=_Tag).name.startswith("Called")
@@ -80,7 +81,9 @@ def _sorted_rows(
             if address is None:
                 unaddressed.append(wire.Row(name, row))
             elif address in catalog.streams and key and not _is_instance(key):
-                _note_unrelayed(connection, name, row)
+                # A copy of the records that wait would cross the link beside the records.
+                if not backlog.queued_chunk(catalog, key, address):
+                    _note_unrelayed(connection, name, row)
             elif address not in ROUTER_ADDRESSES:
                 streams[_stream_of(address, catalog)].append(wire.Row(name, row))
     return streams, unaddressed

@@ -65,9 +65,10 @@ def name_taken(name: str, by_edge: bool) -> StoreError:
 
 
 def locality(connection: Connection) -> Locality | None:
-    for (names,) in connection.rows("SELECT own_messages FROM uplink"):
+    for names, online, full in connection.rows("SELECT own_messages, online, is_full FROM uplink"):
         rows = connection.rows("SELECT address FROM fragment WHERE address > 0 AND elsewhere = 0")
-        return Locality(frozenset(address for (address,) in rows), frozenset(json.loads(names)))
+        hosted = frozenset(address for (address,) in rows)
+        return Locality(hosted, frozenset(json.loads(names)), bool(online), bool(full))
     return None
 
 

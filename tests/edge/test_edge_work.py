@@ -7,6 +7,7 @@ import pytest
 from bpmn_iot.client import Refused
 from bpmn_iot.connectors import load_devices
 from bpmn_iot.demo.devices import picture
+from bpmn_iot.edge import backlog
 from bpmn_iot.scripts.server import SLEEP_WITH_TASKS
 from edge.sites import NORTH, only_job, rows, split, tied
 from support.devices import ScriptedDevice, body, status
@@ -80,8 +81,6 @@ def test_a_pipeline_runs_offline_without_filling_the_backlog(site, tmp_path):
     with pytest.raises(Refused, match="max-backlog-bytes"):
         for _ in range(100):
             edge.client.post("messages", name="elsewhere", variables={"bulk": "x" * 1000})
-    with pytest.raises(Refused, match="max-backlog-bytes"):
-        edge.client.post("devices", "boiler", "readings", value=0)
     site.line.mend()
 
     def received():
@@ -91,7 +90,8 @@ def test_a_pipeline_runs_offline_without_filling_the_backlog(site, tmp_path):
     wait_until(lambda: received() == {"in": 100, "smooth": 100, "out": 2})
 
 
-def test_at_the_backlog_limit_scripts_are_held_back_too(site):
+def test_once_the_reserve_is_used_up_scripts_are_held_back_too(site, monkeypatch):
+    monkeypatch.setattr(backlog, "MIN_RESERVE_BYTES", 0)
     script = node("scriptTask", "step", "<script>true</script>", scriptFormat="sh")
     model = split("start job step end", "start job step end", script)
     cloud, edge = site.join(model, allow_scripts=True, max_backlog_bytes=5_000)
@@ -100,7 +100,7 @@ def test_at_the_backlog_limit_scripts_are_held_back_too(site):
         return edge.client.post("script-jobs", node="edge", language="sh", script="true")["id"]
 
     site.cut()
-    instance = edge.start(bulk="x" * 5_000)
+    instance = edge.start(bulk="x" * 8_000)
     edge.client.post("jobs", only_job(edge, instance), "complete")
     with pytest.raises(Refused, match="max-backlog-bytes"):
         submit()

@@ -126,7 +126,6 @@ def test_a_large_value_gets_through_a_line_that_keeps_breaking(any_site):
 
 
 def test_at_the_backlog_limit_it_refuses_new_work_and_drops_nothing(site):
-    cycle = "<timerEventDefinition><timeCycle>R/PT0.05S</timeCycle></timerEventDefinition>"
     cloud, edge = site.join(ZIGZAG, max_backlog_bytes=20_000)
     site.cut()
     started = []
@@ -138,15 +137,6 @@ def test_at_the_backlog_limit_it_refuses_new_work_and_drops_nothing(site):
         edge.client.post("messages", name="m")
     site.line.mend()
     assert_each_ran_once(cloud, started)
-
-    site.deploy(split("start end", "start end", node("startEvent", "start", cycle), process="tick"))
-    site.cut()
-    wait_until(lambda: site.link()["backlogBytes"] >= 20_000)
-    count = len(edge.items("instances", process="tick"))
-    time.sleep(0.3)
-    assert len(edge.items("instances", process="tick")) <= count + 1
-    site.line.mend()
-    wait_until(lambda: len(cloud.items("instances", process="tick")) > count + 1)
 
 
 class Wrong:

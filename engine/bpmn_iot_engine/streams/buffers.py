@@ -4,15 +4,28 @@ Most pass within the step that brings them, and are never stored. The rest are k
 that a step rewrites only the ends of a long buffer.
 """
 
+import sys
 from heapq import merge
+from math import ceil
 
+from bpmn_iot_engine import codec
 from bpmn_iot_engine.commands import Item
 from bpmn_iot_engine.streams.context import Context, Items
 from bpmn_iot_engine.streams.joins import arrival_order
 from bpmn_iot_engine.streams.model import Buffer
-from bpmn_iot_engine.streams.state import Chunk
+from bpmn_iot_engine.streams.state import Chunk, row_prefix
 
 CHUNK_SIZE = 250
+# In front of an edge's link. The edge bounds it in bytes, together with the rest of its backlog.
+BACKLOG = Buffer(size=sys.maxsize, overflow="drop-head")
+# Every step of an outage rewrites the last chunk there, so large records get shorter chunks.
+BACKLOG_CHUNK_BYTES = 32 * 2**10
+
+
+def chunk_place(address: int, key: str) -> tuple[str, int] | None:
+    """The stage and the number of a chunk, if that is what this state's key names."""
+    stage, _, number = key.removeprefix(row_prefix(address)).rpartition("/buffer/")
+    return (stage, int(number)) if stage and number.isdecimal() else None
 
 
 class Waiting:
@@ -41,11 +54,11 @@ class Waiting:
     def head(self, count: int) -> Items:
         """Up to this many of the first, which stay. It is at least one if any wait."""
         state = self._state
-        return (self._chunk(state.oldest).items if state.buffered else self._fresh)[:count]
+        return (self._chunk(state.oldest).items if self._has(state.oldest) else self._fresh)[:count]
 
     def take(self, count: int) -> Items:
         state, taken = self._state, list[Item]()
-        while state.buffered and len(taken) < count:
+        while len(taken) < count and self._has(state.oldest):
             stored, wanted = self._chunk(state.oldest).items, count - len(taken)
             state.buffered -= min(wanted, len(stored))
             taken += stored[:wanted]
@@ -58,6 +71,18 @@ class Waiting:
         self._left = len(self)
         return [*taken, *fresh] if taken else fresh
 
+    def drop_oldest(self, chunk: int, share: float) -> None:
+        """Drop the chunks before this one, and this share of its records."""
+        state, dropped = self._state, 0
+        while state.oldest <= chunk and self._has(state.oldest):
+            is_last, length = state.oldest == chunk, len(self._chunk(state.oldest).items)
+            dropped += len(self.take(ceil(length * share) if is_last else length))
+            if is_last:
+                break
+        if dropped:
+            self._context.counters.dropped += dropped
+            self._context.explain("The edge's backlog is full, so its oldest records are dropped.")
+
     def put_away(self) -> None:
         """End the step: apply the overflow policy to what could not pass, and store the rest."""
         if not self._fresh:
@@ -65,13 +90,16 @@ class Waiting:
         if (excess := len(self) - self._settings.size) > 0:
             self._overflow(excess)
         state, items = self._state, list(self._fresh)
+        length = CHUNK_SIZE
+        if self._settings is BACKLOG and items:
+            length = min(length, BACKLOG_CHUNK_BYTES // len(codec.encode(items[0])) + 1)
+        last = self._chunk(state.beyond - 1).items if self._has(state.beyond - 1) else None
         state.buffered += len(items)
-        if state.beyond > state.oldest:
-            last = self._chunk(state.beyond - 1).items
-            items, fitting = items[CHUNK_SIZE - len(last) :], items[: CHUNK_SIZE - len(last)]
-            last += fitting
-        for start in range(0, len(items), CHUNK_SIZE):
-            self._context.states[self._key(state.beyond)] = Chunk(items[start : start + CHUNK_SIZE])
+        if last is not None and (room := length - len(last)) > 0:
+            last += items[:room]
+            del items[:room]
+        for start in range(0, len(items), length):
+            self._context.states[self._key(state.beyond)] = Chunk(items[start : start + length])
             state.beyond += 1
         self._fresh = []
 
@@ -100,6 +128,18 @@ class Waiting:
         if not last:
             state.beyond -= 1
             del self._context.states[self._key(state.beyond)]
+
+    def _has(self, number: int) -> bool:
+        """Whether any records are stored. Call it before reading the first or the last chunk.
+
+        An edge relays no copy of its backlog, so the node that takes its lane over finds none.
+        """
+        state = self._state
+        if state.buffered and self._context.states.get(self._key(number)) is None:
+            self._context.counters.dropped += state.buffered
+            self._context.explain("These records waited on an edge that was removed.")
+            state.buffered, state.oldest = 0, state.beyond
+        return bool(state.buffered)
 
     def _key(self, number: int) -> str:
         return f"{self._context.prefix}buffer/{number}"

@@ -13,6 +13,8 @@ from bpmn_iot_engine.streams.state import Calls, calls_key
 CALLS_AHEAD = 100
 WRITES_AHEAD = 1_000
 MAX_IN_TRANSIT = 10_000
+# Out of an edge's backlog: enough to catch up over a slow link, and no flood for the other lane.
+BACKLOG_IN_TRANSIT = 5_000
 
 
 class Call(Operator):

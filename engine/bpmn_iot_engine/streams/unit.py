@@ -18,11 +18,11 @@ from bpmn_iot_engine import commands as c
 from bpmn_iot_engine.errors import Conflict, Full
 from bpmn_iot_engine.model import GATEWAYS
 from bpmn_iot_engine.streams import figures, losses
-from bpmn_iot_engine.streams.buffers import Waiting
+from bpmn_iot_engine.streams.buffers import BACKLOG, Waiting
 from bpmn_iot_engine.streams.columns import passing, verdicts
 from bpmn_iot_engine.streams.context import Context, Items
 from bpmn_iot_engine.streams.dataflow import Exit, Stage
-from bpmn_iot_engine.streams.ends import Call, Crossing, Inlet, Outlet
+from bpmn_iot_engine.streams.ends import BACKLOG_IN_TRANSIT, Call, Crossing, Inlet, Outlet
 from bpmn_iot_engine.streams.joins import as_first
 from bpmn_iot_engine.streams.operators import assigned
 from bpmn_iot_engine.streams.sources import Source
@@ -37,6 +37,7 @@ from bpmn_iot_engine.streams.state import (
 from bpmn_iot_engine.turn import States, Turn
 
 if TYPE_CHECKING:
+    from bpmn_iot_engine.catalog import Catalog
     from bpmn_iot_engine.interpreter.fragment import Fragment
 
 # The reply to a stream's command. A retired address gives none.
@@ -59,6 +60,16 @@ class StreamUnit:
         self.sources = [stage for stage in stages if isinstance(stage.operator, Source)]
         self.callers = [stage for stage in stages if isinstance(stage.operator, Call)]
         self._prefix = row_prefix(self.address)
+
+    def uses_backlog(self, stage: Stage, catalog: Catalog) -> bool:
+        """Whether its records leave an edge, and wait in the edge's backlog until they can."""
+        outlet = stage.operator
+        return (
+            catalog.edge is not None
+            and isinstance(outlet, Outlet)
+            and not outlet.has_own_buffer
+            and self.fragment.base + outlet.peer not in catalog.edge.hosted
+        )
 
     def step(self, states: States, command: c.Command, turn: Turn) -> str | None:
         inner = command.command if type(command) is c.Quarantine else command
@@ -92,7 +103,8 @@ class _Step:
         if stage not in self.opened:
             state = self.overview.stages[stage.id]
             context = Context(self.unit.fragment, stage.id, state, self.states, self.turn)
-            self.opened[stage] = context, Waiting(stage.buffer, context)
+            buffer = BACKLOG if self.unit.uses_backlog(stage, self.turn.catalog) else stage.buffer
+            self.opened[stage] = context, Waiting(buffer, context)
         return self.opened[stage]
 
     def take(self, command: c.Command) -> None:
@@ -104,11 +116,15 @@ class _Step:
                 self.overview.stages[command.stage].session = command.session
             case c.Handover():
                 for name, count in command.credits.items():
-                    self.overview.stages[name].outstanding -= count
+                    # After a restore, the two lanes may disagree on what is owed.
+                    state = self.overview.stages[name]
+                    state.outstanding = max(state.outstanding - count, 0)
                 for name, items in command.records.items():
                     self.open(stages[name])[1].add(items)
                 for name in command.ended:
                     self.overview.stages[name].ended = [name]
+            case c.DropOldest():
+                self.open(stages[command.stage])[1].drop_oldest(command.chunk, command.share)
             case c.Answers():
                 stage = stages[command.stage]
                 assert isinstance(stage.operator, Call)
@@ -209,7 +225,10 @@ class _Step:
         return taken
 
     def _allowance(self, stage: Stage, count: int, state: StageState) -> int:
-        if stage.operator.limit is not None:
+        edge = self.turn.catalog.edge
+        if edge and self.unit.uses_backlog(stage, self.turn.catalog):
+            count = min(count, BACKLOG_IN_TRANSIT - state.outstanding) if edge.online else 0
+        elif stage.operator.limit is not None:
             count = min(count, stage.operator.limit - state.outstanding)
         for way in stage.every_exit():
             if (room := self.open(way.target)[1].room()) is not None:

@@ -1,0 +1,95 @@
+"""On an edge: keeping the backlog within its limit, and local control running.
+
+The backlog has two parts. Tokens and states are in the outbox, and are never dropped. Records for
+a lane beyond the link wait in their own lane's buffer, from where they move into the outbox a few
+thousand at a time, while the link is up.
+
+- When both together pass the limit, the oldest records are dropped.
+- When the outbox alone reaches it, nothing starts that can cross the link.
+- Everything else goes on until the outbox has used up a reserve as well.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from bpmn_iot.store import bodies, deployments, queued, uplink
+from bpmn_iot.store.database import Connection, Row
+from bpmn_iot.store.queued import QueuedChunk
+from bpmn_iot_engine.catalog import Catalog
+from bpmn_iot_engine.commands import DropOldest, Handover
+from bpmn_iot_engine.errors import Full
+from bpmn_iot_engine.streams.buffers import chunk_place
+from bpmn_iot_engine.streams.state import BACKLOG_KEY
+
+# The reserve is half of the limit, and at least this.
+MIN_RESERVE_BYTES = 64 * 2**20
+# One commit drops about this much at most, so that it holds up no other work.
+_CHUNKS_PER_DROP = 100
+_MOST_SPARE_BYTES = 2**20
+
+
+def reserve(limit: int) -> int:
+    return max(limit // 2, MIN_RESERVE_BYTES)
+
+
+def queued_chunk(catalog: Catalog, key: str, address: int, size: int = 0) -> QueuedChunk | None:
+    """None unless this row of `state` holds records that wait for the link."""
+    unit = catalog.streams.get(address)
+    if unit and (place := chunk_place(address, key)):
+        stage = unit.stages.get(place[0])
+        if stage and unit.uses_backlog(stage, catalog):
+            return QueuedChunk(key, address, *place, size)
+    return None
+
+
+def account(connection: Connection, catalog: Catalog, groups: Mapping[str, Sequence[Row]]) -> None:
+    """Note the chunks among the rows that a batch writes."""
+    if not catalog.streams:
+        return
+    sizes = [(*row[:2], len(row[3])) for row in groups.get("put_state", ())]
+    sizes += [(*row, 0) for row in groups.get("drop_state", ())]
+    chunks = filter(None, (queued_chunk(catalog, *each) for each in sizes))
+    for chunk in sorted(chunks, key=lambda each: each.number):
+        queued.resize(connection, chunk)
+
+
+def enforce(connection: Connection, limit: int) -> bool:
+    """Call it whenever the backlog has changed. Return whether the host has something new to do."""
+    link = uplink.read(connection)
+    if has_turned := link.is_full != (link.backlog >= limit):
+        deployments.changed(connection)
+        uplink.update(connection, is_full=not link.is_full)
+    # Tokens and states leave the newest records a quarter, or those could not even pass through.
+    room = max(limit - link.backlog, limit // 4)
+    if link.queued > room:
+        # A little more, or each reading would cost a second commit.
+        _drop_oldest(connection, link.queued - room + min(room // 50, _MOST_SPARE_BYTES))
+    return has_turned or link.queued > room
+
+
+def _drop_oldest(connection: Connection, excess: int) -> None:
+    """The lanes drop and count them. They leave the accounts at once, so as to be named once."""
+    commands: dict[tuple[int, str], DropOldest] = {}
+    for chunk in queued.oldest(connection, _CHUNKS_PER_DROP):
+        part = min(excess, chunk.bytes)
+        queued.resize(connection, chunk._replace(bytes=chunk.bytes - part))
+        share = part / chunk.bytes
+        commands[chunk.address, chunk.stage] = DropOldest(chunk.stage, chunk.number, share)
+        if not (excess := excess - part):
+            break
+    deployments.send(connection, [(address, each) for (address, _), each in commands.items()])
+
+
+def set_online(connection: Connection, online: bool) -> None:
+    """Tell the engine, and have each lane whose records wait see whether they can move."""
+    deployments.changed(connection)
+    uplink.update(connection, online=online)
+    waiting = bodies.heads_of(connection, BACKLOG_KEY)
+    deployments.send(connection, [(address, Handover()) for address in waiting])
+
+
+def refusal(link: uplink.Uplink, limit: int, what: str) -> Full:
+    return Full(
+        "backlog-full",
+        f"Edge {link.name!r} has {link.backlog:,} bytes of tokens and states to relay, and its "
+        f"--max-backlog-bytes is {limit:,}. It takes {what} again once it has reached its cluster.",
+    )

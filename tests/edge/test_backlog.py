@@ -1,0 +1,180 @@
+"""What waits on an edge while its link is cut, and what goes on meanwhile."""
+
+import pytest
+
+from bpmn_iot.client import Refused
+from bpmn_iot.connectors import load_devices
+from bpmn_iot.edge import backlog
+from bpmn_iot_engine.streams import unit
+from edge.sites import NORTH, only_job, rows, split
+from support.laned import diagram, extension, flows, lane, node
+from support.servers import wait_until
+
+CYCLE = "<timerEventDefinition><timeCycle>R/PT0.05S</timeCycle></timerEventDefinition>"
+SHARED = split("start end", "start", process="shared")
+
+
+def forked(buffer=""):
+    """Each reading goes to `local` on the edge, and to `archive` in the cloud."""
+    return diagram(
+        node("startEvent", "in", extension('<iot:source device="probe"/>')),
+        node("endEvent", "local"),
+        node("endEvent", "archive", extension(buffer) if buffer else ""),
+        flows("in local", "in archive"),
+        lanes=[lane("field", "in local", NORTH), lane("office", "archive")],
+        settings="<iot:pipeline/>",
+    )
+
+
+@pytest.fixture
+def probe(tmp_path):
+    (file := tmp_path / "devices.toml").write_text('[devices.probe]\naddress = "push:"\n')
+    return load_devices(file, {})
+
+
+def push(edge, numbers):
+    reply = edge.http.post("/api/v1/devices/probe/readings", json=[{"n": n} for n in numbers])
+    return reply.status_code
+
+
+def figures(server, operator):
+    operators = server.client.get("pipelines", "p")["operators"]
+    return next(each for each in operators if each["id"] == operator)
+
+
+def cut(site):
+    site.cut()
+
+    def knows():
+        with site.edge.server.database.read() as connection:
+            return not site.edge.server.catalogs.current(connection)[1].edge.online
+
+    wait_until(knows, "the engine knows of the cut")
+
+
+def fill(site):
+    with pytest.raises(Refused, match="max-backlog-bytes") as refusal:
+        for _ in range(100):
+            site.edge.start("shared", bulk="x" * 2_000)
+    assert (refusal.value.status, refusal.value.code) == (429, "backlog-full")
+
+
+def test_records_wait_in_the_backlog_through_a_restart_and_slow_no_local_branch(any_site, probe):
+    site = any_site
+    cloud, edge = site.join(forked(), devices=probe)
+    cut(site)
+    assert {push(edge, range(n, n + 2_000)) for n in range(0, 12_000, 2_000)} == {200}
+    assert figures(edge, "local")["received"] == figures(edge, "archive")["buffered"] == 12_000
+    assert site.link()["backlogBytes"] > 100_000 and site.link()["oldest"]
+
+    site.start_edge(devices=probe)
+    site.line.mend()
+    wait_until(lambda: figures(cloud, "archive")["received"] == 12_000)
+    site.settle()
+    assert figures(cloud, "archive")["recent"][-1]["record"] == {"n": 11_999}
+    assert rows(site.edge, "queued_chunk") == 0
+
+
+def test_catching_up_sends_no_more_than_the_cloud_lane_has_taken(site, probe, monkeypatch):
+    monkeypatch.setattr(unit, "BACKLOG_IN_TRANSIT", 500)
+    cloud, edge = site.join(forked(), devices=probe)
+    cloud.client.post("nodes", "cloud", "drain")
+    push(edge, range(3_000))
+    wait_until(lambda: rows(cloud, "inbox") and not rows(edge, "outbox"))
+    assert figures(edge, "archive")["buffered"] == 2_500
+    cloud.client.post("nodes", "cloud", "undrain")
+    wait_until(lambda: figures(cloud, "archive")["received"] == 3_000)
+
+
+def test_a_full_backlog_drops_and_counts_its_oldest_records(site, probe):
+    cloud, edge = site.join(forked(), SHARED, devices=probe, max_backlog_bytes=20_000)
+    cut(site)
+    assert {push(edge, range(n, n + 500)) for n in range(0, 5_000, 500)} == {200}
+    wait_until(lambda: not rows(edge, "inbox"))
+    waiting = figures(edge, "archive")
+    assert waiting["dropped"] + waiting["buffered"] == 5_000 == figures(edge, "local")["received"]
+    assert "backlog is full" in waiting["lastError"]
+    assert 18_000 < site.link()["backlogBytes"] <= 20_000
+    # Records give way to tokens.
+    instance = edge.start("shared")
+
+    site.settle()
+    cloud.await_state(instance)
+    wait_until(lambda: (f := figures(cloud, "archive"))["received"] + f["dropped"] == 5_000)
+    assert figures(cloud, "archive")["recent"][-1]["record"] == {"n": 4_999}
+
+
+def test_a_buffer_that_the_diagram_sets_holds_instead(site, probe):
+    model = forked('<iot:buffer size="100" overflow="drop-new"/>')
+    cloud, edge = site.join(model, devices=probe)
+    cut(site)
+    push(edge, range(1_000))
+    assert figures(edge, "archive")["buffered"] == 100 and rows(edge, "queued_chunk") == 0
+    site.line.mend()
+    wait_until(lambda: figures(cloud, "archive")["received"] == 210)
+
+
+def test_the_records_of_a_removed_edge_are_counted_by_its_successor(site, probe):
+    cloud, edge = site.join(forked(), devices=probe)
+    cloud.client.post("nodes", "cloud", "drain")
+    push(edge, range(6_000))
+    wait_until(lambda: figures(cloud, "archive")["buffered"] == 1_000)
+    edge = site.start_edge(file="new.db", devices=probe)
+    site.await_loss()
+    cloud.client.delete("nodes", "edge")
+    cloud.client.post("nodes", "cloud", "undrain")
+    wait_until(lambda: edge.placement().get("p:1:field:0") == "edge")
+    wait_until(lambda: push(edge, [6_000]) < 300)
+    wait_until(lambda: figures(cloud, "archive")["received"] == 5_001)
+    wait_until(lambda: figures(cloud, "archive")["dropped"] == 1_000)
+
+
+def test_when_tokens_fill_it_only_what_can_cross_the_link_is_refused(site, probe):
+    catch = node("intermediateCatchEvent", "catch", '<messageEventDefinition messageRef="m"/>')
+    everything = "start catch job end"
+    local = split(
+        everything, everything, catch, process="local", before='<message id="m" name="m"/>'
+    )
+    call = node("callActivity", "call", calledElement="shared")
+    caller = split("start call end", "start call end", call, process="caller")
+    tick = split("start end", "start end", node("startEvent", "start", CYCLE), process="tick")
+    cloud, edge = site.join(
+        SHARED, local, caller, tick, forked(), devices=probe, max_backlog_bytes=20_000
+    )
+    cut(site)
+    fill(site)
+    for crossing in (
+        lambda: edge.start("caller"),
+        lambda: edge.client.post("messages", name="far"),
+    ):
+        with pytest.raises(Refused, match="can cross the link"):
+            crossing()
+
+    instance = edge.start("local")
+    wait_until(lambda: edge.instance(instance)["active"] == ["catch"])
+    edge.client.post("messages", name="m")
+    edge.client.post("jobs", only_job(edge, instance), "complete")
+    assert push(edge, [1]) == 200 and figures(edge, "local")["received"] == 1
+    ticks = rows(edge, "instance")
+    wait_until(lambda: rows(edge, "instance") > ticks + 3)
+
+    site.line.mend()
+    cloud.await_state(instance)
+    wait_until(lambda: figures(cloud, "archive")["received"] == 1)
+    wait_until(
+        lambda: edge.http.post("/api/v1/instances", json={"process": "shared"}).json.get("id")
+    )
+
+
+def test_once_the_reserve_is_used_up_too_all_new_work_waits(site, probe, monkeypatch):
+    monkeypatch.setattr(backlog, "MIN_RESERVE_BYTES", 0)
+    tick = split("start end", "start end", node("startEvent", "start", CYCLE), process="tick")
+    cloud, edge = site.join(tick, forked(), devices=probe, max_backlog_bytes=6_000)
+    cut(site)
+    wait_until(lambda: site.link()["backlogBytes"] >= 9_000)
+    count = rows(edge, "instance")
+    with pytest.raises(Refused, match="reserve is used up"):
+        edge.start("tick")
+    assert push(edge, [1]) == 429 and rows(edge, "instance") <= count + 1
+    site.line.mend()
+    wait_until(lambda: rows(cloud, "instance") > count + 3)
