@@ -130,6 +130,7 @@ class VersionRow(NamedTuple):
     base: int
     beyond: int
     state: str
+    inherited: str
 
 
 class View(Struct):

@@ -333,6 +333,13 @@ CREATE TABLE borrowed (job {text} PRIMARY KEY, attempt INTEGER NOT NULL) {cluste
 )
 
 _SECOND = """
+-- The stages that go on from their state in the version before, as a list of ids.
+ALTER TABLE process_version ADD COLUMN inherited {text} NOT NULL DEFAULT '[]';
+-- In a replaced version: the command that has told this lane so, in case it must be told again.
+ALTER TABLE fragment ADD COLUMN replaced {blob};
+-- The only edge that may take it, once it has lost its own or an operator has named one.
+ALTER TABLE fragment ADD COLUMN only_edge {text};
+
 -- What was dropped, as running totals. The edge is empty for this store's own losses.
 CREATE TABLE loss (
     edge {text} NOT NULL,
