@@ -10,6 +10,7 @@ A consumer pulls, so a slow one holds the device back and no buffer grows withou
 """
 
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any, Protocol
 
 from bpmn_iot.connectors.calls import SensorError
@@ -38,6 +39,11 @@ class Subscription:
     durable: bool = True
     # Tells its session or group from that of another installation's source of the same name.
     installation: str = ""
+
+    def digest(self, shared: bool) -> str:
+        """Hex digits for the name of its session or group. If `shared`, alike for any store."""
+        own = "" if shared else self.installation
+        return sha256(f"{own}{self.name}".encode()).hexdigest()
 
 
 @dataclass(slots=True)

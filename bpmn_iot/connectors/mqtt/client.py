@@ -1,22 +1,20 @@
-"""The connection that a broker's reads and writes share.
-
-A topic that has been read stays subscribed. So the next read knows when the last message came,
-which for a payload without a time is the only evidence of its age.
-"""
+"""The connection that a broker's reads and writes share. No call waits for another's topic."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import cycle
 from threading import Condition, Thread
 
 from mqtt5 import (
     Packet,
     PubAckPacket,
+    PubAckReasonCode,
     PublishPacket,
     QoS,
     SubAckPacket,
     SubscribePacket,
     TopicFilter,
+    UnsubAckPacket,
     UnsubscribePacket,
 )
 
@@ -30,21 +28,33 @@ from bpmn_iot.connectors.calls import (
     SensorError,
 )
 from bpmn_iot.connectors.mqtt.feed import refusal
-from bpmn_iot.connectors.mqtt.link import Link, Options, reason
+from bpmn_iot.connectors.mqtt.link import Disconnected, Link, Options, reason
+from bpmn_iot.connectors.mqtt.watches import Watches
 from bpmn_iot.connectors.network import time_left
-from bpmn_iot.connectors.records import unlabelled
 
-MAX_TOPICS = 1_000
-MAX_KEPT_BYTES = 64 * 2**20
 _MAX_IN_FLIGHT = 1_000
 # What a PUBLISH holds besides its topic and payload, at most.
 _OVERHEAD_BYTES = 10
+# A broker gives these reasons for one message alone, and would give them again.
+_MESSAGE_FAULTS = ("topic name invalid", "payload format invalid", "packet too large")
 
 
-@dataclass(slots=True)
-class _Watch:
-    latest: Payload | None = None
-    refused: SensorError | None = None
+@dataclass(slots=True, eq=False)
+class Delivery:
+    """What has become of the messages of one write. Each goes by its place in that write."""
+
+    messages: Sequence[tuple[str, bytes]]
+    accepted: set[int] = field(default_factory=set)
+    # Of those, the ones that the broker had nobody to give to.
+    unheard: list[int] = field(default_factory=list)
+    refused: dict[int, SensorError] = field(default_factory=dict)
+    # Its writer no longer waits.
+    abandoned: bool = False
+
+    @property
+    def written(self) -> int:
+        """How many of the first are accepted."""
+        return next(n for n in range(len(self.messages) + 1) if n not in self.accepted)
 
 
 class Client:
@@ -60,81 +70,107 @@ class Client:
         self._link, self._options, self._now, self._lost = link, options, now, lost
         self._changed = Condition()
         self._ids = cycle(range(1, 65_536))
-        # By packet id: the topic being subscribed to, and the writer's unconfirmed ids and errors.
+        self._window = min(link.terms.receive_max, _MAX_IN_FLIGHT)
+        # By packet id: what awaits the broker's answer.
         self._subscribing: dict[int, str] = {}
-        self._in_flight: dict[int, tuple[set[int], list[str]]] = {}
-        # The topic that was read longest ago comes first.
-        self._watches: dict[str, _Watch] = {}
-        self._kept_bytes = 0
+        self._leaving: dict[int, str] = {}
+        self._in_flight: dict[int, tuple[Delivery, int]] = {}
+        self._watches = Watches()
         self._closing = False
         self.failure: OSError | None = None
         self._thread = Thread(target=self._run, name="mqtt", daemon=True)
         self._thread.start()
 
+    @property
+    def is_stuck(self) -> bool:
+        """Whether messages that were never answered leave no room to send another."""
+        with self._changed:
+            is_full = len(self._in_flight) >= self._window
+            return is_full and all(each.abandoned for each, _ in self._in_flight.values())
+
     def read(self, topic: str, call: Call, deadline: float) -> Payload:
         with self._changed:
-            watch = self._watches.pop(topic, None) or self._watch(topic)
-            self._watches[topic] = watch
+            if not self._watches.get(topic):
+                self._subscribe(topic)
+            watch = self._watches.use(topic)
             self._evict()
         seen = None
         while True:
             try:
                 with self._changed:
-                    while not watch.refused and watch.latest is seen:
+                    while not watch.refused and watch.current(self._now()) is seen:
                         self._wait(deadline)
                     if watch.refused:
-                        self._watches.pop(topic, None)
                         raise watch.refused
-                    seen = watch.latest
+                    seen = watch.current(self._now())
             except TimeoutError:
                 if seen:
                     return seen
-                cause = f"nothing is retained on {topic!r}, and nothing came in {call.timeout:g} s."
+                had = "the last message has expired" if watch.latest else "nothing is retained"
+                cause = f"{had} on {topic!r}, and nothing came in {call.timeout:g} s."
                 raise SensorError(TIMEOUT, cause) from None
             if seen and call.is_fresh(seen):
                 return seen
 
-    def publish(self, messages: Sequence[tuple[str, bytes]], deadline: float) -> None:
-        terms, retain = self._link.terms, self._options.retain
-        largest = max(len(topic.encode()) + len(data) for topic, data in messages)
+    def publish(self, delivery: Delivery, deadline: float) -> None:
+        """Return once the broker has accepted all. After a failure, `delivery` says which."""
+        terms = self._link.terms
+        largest = max(len(topic.encode()) + len(data) for topic, data in delivery.messages)
         if terms.max_packet_size and largest + _OVERHEAD_BYTES > terms.max_packet_size:
             cause = f"the broker takes {terms.max_packet_size:,} bytes at most, not {largest:,}."
             raise SensorError(REJECTED, cause)
-        if self._options.qos == 0 or terms.max_qos == QoS.AT_MOST_ONCE:
-            packets = (PublishPacket(t, data, retain=retain).write() for t, data in messages)
-            self._link.send(b"".join(packets))
-            with self._changed:
-                while self._link.is_backed_up:
-                    self._wait(deadline)
-            return
-        window, qos = min(terms.receive_max, _MAX_IN_FLIGHT), QoS.AT_LEAST_ONCE
-        unconfirmed: set[int] = set()
-        refusals: list[str] = []
+        if self._options.retain and not terms.retain_available:
+            raise ConnectionFailed(REJECTED, "the broker retains nothing. Set retain = false.")
         with self._changed:
-            queued: list[bytes] = []
-            for topic, data in messages:
-                while len(self._in_flight) >= window:
-                    self._link.send(b"".join(queued))
-                    queued.clear()
-                    self._wait(deadline)
-                number = self._next_id()
-                unconfirmed.add(number)
-                self._in_flight[number] = (unconfirmed, refusals)
-                packet = PublishPacket(topic, data, qos=qos, retain=retain, packet_id=number)
-                queued.append(packet.write())
-            self._link.send(b"".join(queued))
-            while unconfirmed:
-                self._wait(deadline)
-        if "not authorized" in refusals:
-            raise ConnectionFailed(REJECTED, "the broker refused the message: not authorized")
-        if refusals:
-            code = UNAVAILABLE if refusals[0] == "quota exceeded" else REJECTED
-            raise SensorError(code, f"the broker refused the message: {refusals[0]}")
+            try:
+                if self._options.qos == 0 or terms.max_qos == QoS.AT_MOST_ONCE:
+                    self._publish_unconfirmed(delivery, deadline)
+                else:
+                    self._publish(delivery, deadline)
+            except Disconnected as error:
+                # Only with no other message under way is it certain which one the broker means.
+                suspects = [each for each, _ in self._in_flight.values()]
+                if error.reason in _MESSAGE_FAULTS and suspects == [delivery]:
+                    raise _refusal_of_message(error.reason) from None
+                raise
+            finally:
+                delivery.abandoned = True
+        if delivery.refused:
+            raise delivery.refused[min(delivery.refused)]
 
     def close(self) -> None:
         self._closing = True
         self._link.wake()
         self._thread.join()
+
+    def _publish(self, delivery: Delivery, deadline: float) -> None:
+        qos, retain = QoS.AT_LEAST_ONCE, self._options.retain
+        queued: list[bytes] = []
+        sent = 0
+        for topic, data in delivery.messages:
+            while len(self._in_flight) >= self._window:
+                self._link.send(b"".join(queued))
+                queued.clear()
+                self._wait(deadline)
+            if delivery.refused:
+                break
+            self._in_flight[number := self._next_id()] = (delivery, sent)
+            packet = PublishPacket(topic, data, qos=qos, retain=retain, packet_id=number)
+            queued.append(packet.write())
+            sent += 1
+        self._link.send(b"".join(queued))
+        while len(delivery.accepted) + len(delivery.refused) < sent:
+            self._wait(deadline)
+
+    def _publish_unconfirmed(self, delivery: Delivery, deadline: float) -> None:
+        """At QoS 0, the answer to a ping shows at least that the broker has read what led it."""
+        retain = self._options.retain
+        packets = (PublishPacket(t, data, retain=retain).write() for t, data in delivery.messages)
+        self._link.send(b"".join(packets))
+        ping = self._link.ping()
+        while self._link.pings_answered < ping:
+            self._wait(deadline)
+        delivery.accepted.update(range(len(delivery.messages)))
 
     def _wait(self, deadline: float) -> None:
         if self.failure:
@@ -142,21 +178,19 @@ class Client:
         self._changed.wait(time_left(deadline))
 
     def _next_id(self) -> int:
-        return next(n for n in self._ids if n not in self._in_flight and n not in self._subscribing)
+        flying, subscribing, leaving = self._in_flight, self._subscribing, self._leaving
+        return next(n for n in self._ids if not (n in flying or n in subscribing or n in leaving))
 
-    def _watch(self, topic: str) -> _Watch:
+    def _subscribe(self, topic: str) -> None:
         self._subscribing[number := self._next_id()] = topic
         # Without "retain as published", the flag marks only what was kept from before.
         wanted = TopicFilter(topic, max_qos=QoS.AT_MOST_ONCE, retain_as_published=False)
         self._link.send(SubscribePacket(number, [wanted]).write())
-        return _Watch()
 
     def _evict(self) -> None:
-        while len(self._watches) > MAX_TOPICS or self._kept_bytes > MAX_KEPT_BYTES:
-            topic = next(iter(self._watches))
-            if latest := self._watches.pop(topic).latest:
-                self._kept_bytes -= len(latest.data)
-            self._link.send(UnsubscribePacket(self._next_id(), [topic]).write())
+        for topic in self._watches.evict():
+            self._leaving[number := self._next_id()] = topic
+            self._link.send(UnsubscribePacket(number, [topic]).write())
 
     def _run(self) -> None:
         failure: OSError = ConnectionError("it was closed")
@@ -178,18 +212,28 @@ class Client:
 
     def _handle(self, packet: Packet) -> None:
         if isinstance(packet, PubAckPacket) and packet.packet_id in self._in_flight:
-            unconfirmed, refusals = self._in_flight.pop(packet.packet_id)
-            unconfirmed.discard(packet.packet_id)
-            if int(packet.reason_code) >= 0x80:
-                refusals.append(reason(packet.reason_code))
-        elif isinstance(packet, PublishPacket) and (watch := self._watches.get(packet.topic)):
-            data, retained = packet.payload, packet.retain
-            self._kept_bytes += len(data) - (len(watch.latest.data) if watch.latest else 0)
-            # An empty message withdraws the retained value.
-            arrived = None if retained else self._now()
-            watch.latest = unlabelled(data, arrived, retained) if data else None
+            delivery, place = self._in_flight.pop(packet.packet_id)
+            if int(code := packet.reason_code) >= 0x80:
+                delivery.refused[place] = _refusal_of_message(reason(code), packet.reason_str)
+                return
+            delivery.accepted.add(place)
+            if code == PubAckReasonCode.NO_MATCHING_SUBSCRIBERS:
+                delivery.unheard.append(place)
+        elif isinstance(packet, PublishPacket) and packet.topic not in self._leaving.values():
+            self._watches.keep(packet, self._now())
             self._evict()
         elif isinstance(packet, SubAckPacket):
             topic = self._subscribing.pop(packet.packet_id, "")
-            if watch := self._watches.get(topic):
-                watch.refused = refusal(packet, topic)
+            if (watch := self._watches.get(topic)) and (refused := refusal(packet, topic)):
+                watch.refused = refused
+                self._watches.remove(topic)
+        elif isinstance(packet, UnsubAckPacket):
+            self._leaving.pop(packet.packet_id, None)
+
+
+def _refusal_of_message(why: str, explanation: str | None = None) -> SensorError:
+    cause = f"the broker refused the message: {explanation or why}"
+    if why == "not authorized":
+        return ConnectionFailed(REJECTED, cause)
+    # Any other reason, such as a full queue, may pass.
+    return SensorError(REJECTED if why in _MESSAGE_FAULTS else UNAVAILABLE, cause)

@@ -3,16 +3,17 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from hashlib import sha256
 from threading import Lock
 from uuid import uuid4
 
+from mqtt5 import QoS
+
 from bpmn_iot.connectors.buffered import PATIENCE
-from bpmn_iot.connectors.calls import Call, Payload
+from bpmn_iot.connectors.calls import UNAVAILABLE, Call, Payload, SensorError
 from bpmn_iot.connectors.connector import Connector
 from bpmn_iot.connectors.device import convert_options
 from bpmn_iot.connectors.feeds import Feed, Position, Subscription
-from bpmn_iot.connectors.mqtt.client import Client
+from bpmn_iot.connectors.mqtt.client import Client, Delivery
 from bpmn_iot.connectors.mqtt.feed import MqttFeed
 from bpmn_iot.connectors.mqtt.link import Link, Options
 from bpmn_iot.connectors.mqtt.topics import topic_of
@@ -34,28 +35,47 @@ class MqttConnector(Connector):
             return self._connected(deadline).read(topic, call, deadline)
 
     def write(self, calls: Sequence[Call]) -> None:
-        messages = [(topic_of(call), text_of(call.value).encode()) for call in calls]
-        with self._within(calls[0].timeout) as deadline:
-            self._connected(deadline).publish(messages, deadline)
+        delivery = Delivery([(topic_of(call), text_of(call.value).encode()) for call in calls])
+        try:
+            with self._within(calls[0].timeout) as deadline:
+                self._connected(deadline).publish(delivery, deadline)
+        except SensorError as error:
+            error.written = delivery.written
+            self._report_unheard(delivery, calls[0].is_order)
+            raise
+        self._report_unheard(delivery, calls[0].is_order)
 
     def subscribe(self, subscription: Subscription, position: Position) -> Feed:
-        client_id = self._client_id(subscription.name if subscription.durable else None)
+        client_id = self._client_id(subscription if subscription.durable else None)
         return MqttFeed(self.device, self._options, client_id, subscription, position, self.health)
 
     def unsubscribe(self, subscription: Subscription, timeout: float) -> None:
         # A clean start discards the session, and this connection leaves none behind.
         with self._within(timeout) as deadline:
-            client_id = self._client_id(subscription.name)
-            Link(self.device, self._options, client_id, False, deadline).close()
+            client_id = self._client_id(subscription)
+            Link(self.device, self._options, client_id, 0, deadline).close()
 
     def close(self) -> None:
         if client := self._client:
             client.close()
 
-    def _client_id(self, name: str | None) -> str:
+    def _report_unheard(self, delivery: Delivery, is_order: bool) -> None:
+        """An order that reached nobody has failed. A sink's records need not have a reader."""
+        written = delivery.written
+        unheard = [place for place in delivery.unheard if place < written]
+        # The broker gives a retained message to whoever subscribes later.
+        if not unheard or self._options.retain:
+            return
+        cause = f"nobody subscribes to {delivery.messages[unheard[0]][0]!r}"
+        if is_order and self._options.require_subscriber:
+            raise SensorError(UNAVAILABLE, f"{cause}, so the order reached no device.")
+        self.health.lost(f"{cause}, so the broker discards what is written to it.", len(unheard))
+
+    def _client_id(self, subscription: Subscription | None) -> str:
         """With the default prefix it is 23 letters and digits, which every broker must take."""
-        unique = uuid4().hex if name is None else sha256(name.encode()).hexdigest()
-        return self._options.client_prefix + unique[:16]
+        prefix = self._options.client_prefix
+        unique = subscription.digest(shared=prefix is not None) if subscription else uuid4().hex
+        return ("bpmniot" if prefix is None else prefix) + unique[:16]
 
     @contextmanager
     def _within(self, timeout: float) -> Iterator[float]:
@@ -66,10 +86,14 @@ class MqttConnector(Connector):
 
     def _connected(self, deadline: float) -> Client:
         with holding(self._lock, deadline):
+            if self._client and self._client.is_stuck:
+                self._client.close()
             if self._client is None or self._client.failure:
-                link = Link(self.device, self._options, self._client_id(None), False, deadline)
+                link = Link(self.device, self._options, self._client_id(None), 0, deadline)
                 self._client = Client(link, self._options, self.now, self._lost)
                 self.health.connected()
+                if self._options.qos and link.terms.max_qos == QoS.AT_MOST_ONCE:
+                    self.health.lost("the broker offers only QoS 0, and confirms no write.", 0)
             return self._client
 
     def _lost(self, error: OSError) -> None:

@@ -4,13 +4,18 @@ Messages are numbered as they enter the buffer, and a batch's receipt is its las
 message is acknowledged only once its number is committed, and in order of arrival. After a
 reconnection the broker repeats what was unacknowledged: a repeat of a message that this feed
 already holds takes that message's number and is not delivered twice.
+
+The position says that a subscription was made, and at which QoS. So this feed, or the next
+server's, can tell when messages went by unkept. It counts that, and asks for the retained ones.
 """
 
 import time
 from collections import deque
 from threading import Lock
+from typing import Any
 
 from mqtt5 import (
+    ConnAckPacket,
     Packet,
     PubAckPacket,
     PublishPacket,
@@ -28,10 +33,12 @@ from bpmn_iot.connectors.device import Device
 from bpmn_iot.connectors.feeds import Batch, Position, Subscription
 from bpmn_iot.connectors.health import Health
 from bpmn_iot.connectors.mqtt.link import Link, Options, reason
-from bpmn_iot.connectors.mqtt.topics import matcher
+from bpmn_iot.connectors.mqtt.topics import as_filtered, matcher
 from bpmn_iot.connectors.network import failure
 from bpmn_iot.connectors.records import records_in
 
+# Seconds for which a session that is not durable outlasts a broken connection.
+_BRIEF_SESSION = 600
 _WHILE_FULL = 0.05
 # Uncommitted messages. Many brokers send no more than this ahead, so waiting would stall them.
 _BUSY = 100
@@ -58,7 +65,14 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
         self._device, self._options, self._client_id = device, options, client_id
         self._filter, self._durable = subscription.path or "", subscription.durable
         self._pattern = matcher(self._filter)
-        self._old_filter = position.get("filter") if isinstance(position, dict) else None
+        self._expiry = options.session_expiry
+        if not self._durable:
+            self._expiry = min(self._expiry, _BRIEF_SESSION)
+        # The filter and the QoS that the broker last granted. Empty until it has.
+        self._granted: dict[str, Any] = position if isinstance(position, dict) else {}
+        # Messages were missed, and the retained ones have not been asked for since.
+        self._has_gap = False
+        self._warned: set[str] = set()
         self._lock = Lock()
         self._link: Link | None = None
         self._received = self._taken = self._committed = 0
@@ -70,7 +84,7 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
     def listen(self) -> None:
         try:
             deadline = time.monotonic() + PATIENCE
-            link = Link(self._device, self._options, self._client_id, self._durable, deadline)
+            link = Link(self._device, self._options, self._client_id, self._expiry, deadline)
             try:
                 self._subscribe(link)
                 while not self.closed.is_set():
@@ -79,22 +93,22 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
                         self._gather(link, packets)
             finally:
                 self._detach()
-                link.close()
+                link.close(drop_session=self.closed.is_set() and not self._durable)
         except OSError as error:
             raise failure(error, self._device.host, PATIENCE) from None
 
     def batch_of(self, messages: list[PublishPacket]) -> Batch:
         self._taken += len(messages)
-        batch = Batch(position={"filter": self._filter}, receipt=self._taken)
-        matches: dict[str, list[str] | None] = {}
+        batch = Batch(position=self._granted or None, receipt=self._taken)
+        matches: dict[str, tuple[str, list[str]] | None] = {}
         for message in messages:
-            topic = message.topic
-            if topic not in matches:
-                matched = self._pattern.fullmatch(topic)
-                matches[topic] = list(matched.groups("")) if matched else None
-            # The session may still hold the filter of an earlier version of the diagram.
-            if (wildcards := matches[topic]) is None:
+            if (sent_to := message.topic) not in matches:
+                matches[sent_to] = self._match(sent_to)
+            # The session may still hold messages for a filter that has been replaced.
+            if (match := matches[sent_to]) is None:
+                self.lost(f"a message on {sent_to!r} does not fit the filter {self._filter!r}.")
                 continue
+            topic, wildcards = match
             if (records := records_in(message.payload)) is None:
                 batch.undecodable += 1
                 continue
@@ -102,6 +116,8 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
                 record["topic"] = topic
                 if wildcards:
                     record["wildcards"] = wildcards.copy()
+                if message.retain:
+                    record["retained"] = True
             batch.records += records
         return batch
 
@@ -119,13 +135,63 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
             self._link = link
             if not link.terms.session_present:
                 self._repeats.clear()
-        if self._old_filter not in (None, self._filter):
-            link.send(UnsubscribePacket(1, [self._old_filter]).write())
+        self._check_session(link.terms)
+        if (before := self._granted.get("filter")) not in (None, self._filter):
+            link.send(UnsubscribePacket(1, [before]).write())
         retained = RetainHandling.SEND_NEVER
-        if self._options.start_with_retained:
+        if self._has_gap:
+            retained = RetainHandling.SEND_ALWAYS
+        elif self._options.start_with_retained or before == self._filter:
+            # A server may have died between opening a new session and subscribing in it.
             retained = RetainHandling.SEND_IF_SUBSCRIPTION_NOT_EXISTS
-        wanted = TopicFilter(self._filter, max_qos=QoS(self._options.qos), retain_handling=retained)
+        wanted = TopicFilter(
+            self._filter,
+            max_qos=QoS(self._options.qos),
+            retain_as_published=False,
+            retain_handling=retained,
+        )
         link.send(SubscribePacket(2, [wanted]).write())
+
+    def _check_session(self, terms: ConnAckPacket) -> None:
+        kept = terms.session_expiry_interval
+        if self._durable and kept is not None and kept < self._expiry:
+            self._warn(
+                f"the broker keeps a session for {kept:,} s, not {self._expiry:,} s. "
+                "Raise its limit, or lower session_expiry."
+            )
+        is_whole = terms.session_present and self._granted.get("qos") != 0
+        if self._granted and not (is_whole or self._has_gap):
+            self._has_gap = True
+            why = "keeps nothing at QoS 0" if terms.session_present else "has lost the session"
+            self.lost(
+                f"the broker {why}, so messages on {self._filter!r} may have been missed. "
+                "The retained ones are read again."
+            )
+
+    def _subscribed(self, answer: SubAckPacket) -> None:
+        if refused := refusal(answer, self._filter):
+            raise refused
+        qos = int(answer.reason_codes[0])
+        if qos < self._options.qos:
+            self._warn(
+                f"the broker grants only QoS 0 for {self._filter!r}, "
+                "so it keeps no message during an outage."
+            )
+        self._granted, self._has_gap = {"filter": self._filter, "qos": qos}, False
+        self.listening()
+
+    def _match(self, sent_to: str) -> tuple[str, list[str]] | None:
+        """The topic as the filter spells it, and the text of each wildcard."""
+        if not (matched := self._pattern.fullmatch(sent_to)):
+            return None
+        topic = as_filtered(self._filter, matched) if "." in self._filter else sent_to
+        return topic, list(matched.groups(""))
+
+    def _warn(self, message: str) -> None:
+        """Show what may come to cost messages, once and not at each reconnection."""
+        if message not in self._warned:
+            self._warned.add(message)
+            self.lost(message, 0)
 
     def _gather(self, link: Link, packets: list[Packet]) -> None:
         """Under load, wait while more keep coming, so that they share a read and a commit."""
@@ -157,9 +223,7 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
             self._send_acknowledgements()
         self.buffer.put(fresh, size)
         if answer:
-            if refused := refusal(answer, self._filter):
-                raise refused
-            self.listening()
+            self._subscribed(answer)
 
     def _is_repeat(self, packet_id: int, packet: PublishPacket) -> bool:
         number, first = self._repeats.pop(packet_id, (0, None))

@@ -4,6 +4,7 @@ One thread drives the socket, since TLS allows no second. Any thread may queue p
 A read takes all that has arrived, so a busy topic costs one system call for many messages.
 """
 
+import re
 import selectors
 import socket
 import ssl
@@ -34,13 +35,16 @@ _Code = mqtt5.ConnAckReasonCode
 _REFUSALS = (_Code.BAD_USER_NAME_OR_PASSWORD, _Code.NOT_AUTHORIZED, _Code.BANNED)
 # The CONNACK of an older broker: "unacceptable protocol version" (MQTT 3.1.1, section 3.2.2.3).
 _OLD_BROKER = b"\x20\x02\x00\x01"
+# Mosquitto refuses a message over its limit with a reason that MQTT 5 does not allow in a PUBACK.
+_TOO_LARGE = re.compile(rb"\x40(?:\x03(..)\x95|\x04(..)\x95\x00)", re.DOTALL)
 
 
 class Options(msgspec.Struct, frozen=True):
     qos: Literal[0, 1] = 1
     retain: bool = False
+    require_subscriber: bool = True
     start_with_retained: bool = False
-    client_prefix: str = "bpmniot"
+    client_prefix: str | None = None
     keep_alive: Annotated[int, msgspec.Meta(ge=1, le=65_535)] = 30
     session_expiry: Annotated[int, msgspec.Meta(ge=1, le=2**32 - 1)] = 7 * 86_400
 
@@ -49,12 +53,21 @@ def reason(code: object) -> str:
     return str(getattr(code, "name", code)).lower().replace("_", " ")
 
 
+class Disconnected(ConnectionError):
+    """The broker has ended the connection, and said why."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(f"the broker closed it: {why}")
+        self.reason = why
+
+
 class Link:
     """Failures are OSError, but a refusal to connect is ConnectionFailed."""
 
     def __init__(
-        self, device: Device, options: Options, client_id: str, durable: bool, deadline: float
+        self, device: Device, options: Options, client_id: str, expiry: int, deadline: float
     ) -> None:
+        """The session outlasts the link by `expiry` seconds. With 0, an earlier one is dropped."""
         tls = device.scheme == "mqtts"
         self._socket = connect(device, 8883 if tls else 1883, tls, deadline)
         self._bell, self._rope = socket.socketpair()
@@ -67,15 +80,17 @@ class Link:
         self._inbox, self._outbox = bytearray(), bytearray()
         self._sending = b""
         self._early: list[mqtt5.Packet] = []
+        self._ended: Disconnected | None = None
+        self._pings = self.pings_answered = 0
         self._keep_alive = options.keep_alive
         self._pinged = self._heard = time.monotonic()
         hello = mqtt5.ConnectPacket(
             client_id,
             username=device.username,
             password=device.password.encode() if device.password else None,
-            clean_start=not durable,
+            clean_start=not expiry,
             keep_alive=options.keep_alive,
-            session_expiry_interval=options.session_expiry if durable else 0,
+            session_expiry_interval=expiry,
             receive_max=MAX_MESSAGES,
             max_packet_size=_MAX_PACKET_BYTES,
         )
@@ -86,14 +101,18 @@ class Link:
             raise
         self._keep_alive = self.terms.server_keep_alive or options.keep_alive
 
-    @property
-    def is_backed_up(self) -> bool:
-        return bool(self._outbox or self._sending)
-
     def send(self, data: bytes) -> None:
         with self._lock:
             self._outbox += data
         self.wake()
+
+    def ping(self) -> int:
+        """Queue a ping, and return what `pings_answered` will be once it is answered."""
+        with self._lock:
+            self._outbox += mqtt5.PingReqPacket().write()
+            self._pings = number = self._pings + 1
+        self.wake()
+        return number
 
     def wake(self) -> None:
         with suppress(OSError):
@@ -104,27 +123,28 @@ class Link:
         if self._early and read:
             packets, self._early = self._early, []
             return packets
+        if self._ended:
+            raise self._ended
         now = time.monotonic()
         if not read:
             self._heard = now
         if now - self._pinged >= self._keep_alive / 2:
             self._pinged = now
-            self.send(mqtt5.PingReqPacket().write())
-        was_backed_up = self.is_backed_up
+            self.ping()
         self._flush()
         if not (read and self._receive()):
             if now - self._heard > 1.5 * self._keep_alive:
                 raise ConnectionError("the broker has stopped answering")
-            # Whoever waits for the queue to drain should hear of it at once.
-            if self.is_backed_up or not was_backed_up:
-                self._wait(read, min(timeout, self._keep_alive / 4))
+            self._wait(read, min(timeout, self._keep_alive / 4))
             return []
         self._heard = now
         return self._parse()
 
-    def close(self) -> None:
+    def close(self, drop_session: bool = False) -> None:
         """Closing with unread data resets the connection, which could lose acknowledgements."""
-        self.send(mqtt5.DisconnectPacket().write())
+        self.send(
+            mqtt5.DisconnectPacket(session_expiry_interval=0 if drop_session else None).write()
+        )
         deadline = time.monotonic() + _PARTING
         with suppress(OSError):
             while True:
@@ -183,12 +203,14 @@ class Link:
             self._bell.recv(_CHUNK_BYTES)
 
     def _parse(self) -> list[mqtt5.Packet]:
-        packets, used = [], 0
+        packets: list[mqtt5.Packet] = []
+        used = 0
         with memoryview(self._inbox) as view:
             try:
                 while used < len(view):
-                    packet, size = mqtt5.read(view[used:])
+                    packet, size = _read(view, used)
                     packets.append(packet)
+                    self.pings_answered += type(packet) is mqtt5.PingRespPacket
                     used += size
             except IndexError:
                 pass
@@ -201,9 +223,24 @@ class Link:
         if len(self._inbox) > _MAX_PACKET_BYTES:
             raise ConnectionError("the broker sent a packet that is too large")
         if packets and isinstance(last := packets[-1], mqtt5.DisconnectPacket):
-            raise ConnectionError(f"the broker closed it: {reason(last.reason_code)}")
+            # What came before it still counts.
+            self._ended = Disconnected(reason(last.reason_code))
         return packets
 
     def _release(self) -> None:
         for each in (self._selector, self._socket, self._bell, self._rope):
             each.close()
+
+
+def _read(data: memoryview, start: int) -> tuple[mqtt5.Packet, int]:
+    """The packet at `start`, and its size."""
+    try:
+        return mqtt5.read(data[start:])
+    except ValueError:
+        if not (found := _TOO_LARGE.match(bytes(data[start : start + 6]))):
+            raise
+    number, code = (
+        int.from_bytes(found[1] or found[2]),
+        mqtt5.PubAckReasonCode.PAYLOAD_FORMAT_INVALID,
+    )
+    return mqtt5.PubAckPacket(number, reason_code=code, reason_str="it is too large"), found.end()

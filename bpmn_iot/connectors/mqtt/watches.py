@@ -1,0 +1,72 @@
+"""The topics that tasks have read, each with its latest message.
+
+A topic that has been read stays subscribed. So the next read knows when the last message came,
+which for a payload without a time is the only evidence of its age.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import inf
+
+from mqtt5 import PublishPacket
+
+from bpmn_iot.connectors.calls import Payload, SensorError
+from bpmn_iot.connectors.mqtt.topics import without_dots
+from bpmn_iot.connectors.records import unlabelled
+
+MAX_TOPICS = 1_000
+MAX_KEPT_BYTES = 64 * 2**20
+
+
+@dataclass(slots=True)
+class Watch:
+    latest: Payload | None = None
+    # When its publisher wants the latest message forgotten (MQTT 5, section 3.3.2.3.3).
+    expires: float = inf
+    refused: SensorError | None = None
+
+    def current(self, now: float) -> Payload | None:
+        return self.latest if now < self.expires else None
+
+
+class Watches:
+    """Bounded in number and in bytes. The caller holds a lock."""
+
+    def __init__(self) -> None:
+        # The topic that was read longest ago comes first.
+        self._watches: dict[str, Watch] = {}
+        # The topics that have dots, by the name under which RabbitMQ sends them.
+        self._dotted: dict[str, str] = {}
+        self._kept_bytes = 0
+
+    def get(self, topic: str) -> Watch | None:
+        return self._watches.get(topic)
+
+    def use(self, topic: str) -> Watch:
+        """The topic's watch, which is made if need be, and is the last to be evicted."""
+        watch = self._watches[topic] = self._watches.pop(topic, None) or Watch()
+        if "." in topic:
+            self._dotted[without_dots(topic)] = topic
+        return watch
+
+    def remove(self, topic: str) -> None:
+        watch = self._watches.pop(topic)
+        self._kept_bytes -= len(watch.latest.data) if watch.latest else 0
+        if self._dotted.get(without_dots(topic)) == topic:
+            del self._dotted[without_dots(topic)]
+
+    def keep(self, message: PublishPacket, now: float) -> None:
+        topic, data, lifetime = message.topic, message.payload, message.message_expiry_interval
+        if watch := self._watches.get(topic) or self._watches.get(self._dotted.get(topic, "")):
+            self._kept_bytes += len(data) - (len(watch.latest.data) if watch.latest else 0)
+            # An empty message withdraws the retained value.
+            arrived = None if message.retain else now
+            watch.latest = unlabelled(data, arrived, message.retain) if data else None
+            # Brokers count whole seconds, so a message in its last second may have 0 left.
+            watch.expires = inf if lifetime is None else now + max(lifetime, 1)
+
+    def evict(self) -> Iterator[str]:
+        """Remove the topics that are past the bounds, and name them."""
+        while len(self._watches) > MAX_TOPICS or self._kept_bytes > MAX_KEPT_BYTES:
+            self.remove(topic := next(iter(self._watches)))
+            yield topic
