@@ -1,9 +1,10 @@
 import json
+import threading
 import time
 from contextlib import closing
 
 import pytest
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 
 from bpmn_iot.connectors import ConnectionFailed, Device, Subscription
 from bpmn_iot.connectors.kafka.settings import Options, client_settings
@@ -102,3 +103,129 @@ def test_a_topic_without_the_right_to_it_is_no_fault_of_the_record(kafka, connec
     kafka.forbid("closed")
     error = connect(kafka.address).error("write", "closed", 1)
     assert (type(error), error.code) == (ConnectionFailed, "sensor-rejected")
+
+
+def produce(kafka, *records, topic="level"):
+    """Each record is a key and a value."""
+    producer = Producer({"bootstrap.servers": kafka.host})
+    for key, value in records:
+        producer.produce(topic, value, key, partition=0)
+    assert producer.flush(DEADLINE) == 0
+
+
+def read_and_stop(tap, count):
+    """Read that many new records, and return the position after them."""
+    feed = tap.subscribe("level")
+    tap.write("level", *range(count))
+    tap.take(feed, count)
+    feed.close()
+    return json.loads(json.dumps(tap.last.position))
+
+
+@pytest.mark.parametrize("name", ["INVALID_RECORD", "INVALID_TIMESTAMP", "RECORD_LIST_TOO_LARGE"])
+def test_a_record_that_the_broker_refuses_is_not_worth_another_attempt(kafka, tap, name):
+    kafka.refuse(getattr(KafkaError, name))
+    error = tap.error("write", "level", 1)
+    assert not (error.retryable or isinstance(error, ConnectionFailed))
+    tap.write("level", 2)
+    assert tap.read("level")["value"] == 2
+
+
+def test_a_write_that_fails_says_how_far_it_got(tap):
+    error = tap.error("write", "level", 1, 2, "x" * 2**20, 4)
+    assert (error.code, error.written) == ("sensor-rejected", 2)
+    assert tap.read("level")["value"] == 2
+
+
+def test_a_topic_that_hangs_delays_no_other(kafka, tap):
+    kafka.create("stuck")
+    kafka.orphan("stuck")
+    stuck = threading.Thread(target=tap.write, args=("stuck", 1))
+    stuck.start()
+    for value in range(5):
+        tap.write("level", value)
+    assert stuck.is_alive()
+    kafka.orphan("stuck", False)
+    stuck.join()
+    assert tap.state.writes == 6
+
+
+@pytest.mark.parametrize(("before", "lost"), [(3, 0), (7, 4)])
+def test_records_that_retention_removed_unread_are_counted(kafka, tap, before, lost):
+    position = read_and_stop(tap, 3)
+    for value in range(3, 10):
+        tap.write("level", value)
+    kafka.expire("level", before)
+    assert tap.values(tap.subscribe("level", position), 10 - before) == list(range(before, 10))
+    assert tap.state.dropped == lost
+
+
+@pytest.mark.parametrize("count", [2, 4, 5, 9])
+def test_a_topic_that_was_made_again_is_counted_and_read_from_its_start(kafka, tap, count):
+    position = read_and_stop(tap, 5)
+    kafka.delete("level")
+    kafka.create("level")
+    produce(kafka, *((None, str(100 + n)) for n in range(count)))
+    feed = tap.subscribe("level", position)
+    produce(kafka, (None, "0"))
+    assert tap.values(feed, count + 1) == [*range(100, 100 + count), 0]
+    assert (tap.state.dropped, "made again" in tap.state.last_error) == (1, True)
+
+
+@pytest.mark.parametrize("count", [2, 9])
+def test_a_topic_that_is_made_again_under_a_running_source_is_noticed(kafka, tap, count):
+    feed = tap.subscribe("level")
+    tap.write("level", *range(5))
+    tap.take(feed, 5)
+    kafka.delete("level")
+    kafka.create("level")
+    produce(kafka, *((None, str(100 + n)) for n in range(count)))
+    assert tap.values(feed, count) == list(range(100, 100 + count))
+    assert tap.state.dropped == 1
+
+
+def test_a_log_that_was_cut_back_does_not_repeat_what_was_read(kafka, tap):
+    position = read_and_stop(tap, 5)
+    kafka.delete("level")
+    kafka.create("level")
+    producer = Producer({"bootstrap.servers": kafka.host})
+    producer.produce("level", "0", partition=0, timestamp=1_000)
+    producer.produce("level", "100", partition=0)
+    assert producer.flush(DEADLINE) == 0
+    assert tap.values(tap.subscribe("level", position), 1) == [100]
+    assert tap.state.dropped == 1
+
+
+def test_a_source_passes_over_a_tombstone_and_keeps_binary_keys_apart(kafka, tap):
+    feed = tap.subscribe("level")
+    produce(kafka, (b"\xfe", "1"), (b"\xfe", None), (b"\xff", "2"))
+    assert [record["key"] for record in tap.take(feed, 2)] == ["\\xfe", "\\xff"]
+    assert tap.state.undecodable == 0
+
+
+def test_a_read_does_not_give_a_value_that_a_tombstone_has_deleted(kafka, tap):
+    produce(kafka, ("a", "1"), ("b", "2"), *[("b", None)] * 20)
+    assert tap.read("level")["value"] == 1
+    produce(kafka, ("a", None))
+    wait_until(lambda: "holds no value" in str(tap.error("read", "level", timeout=1)))
+
+
+def test_the_position_passes_the_marker_that_ends_a_transaction(kafka, tap):
+    feed = tap.subscribe("level")
+    producer = Producer({"bootstrap.servers": kafka.host, "transactional.id": "batch"})
+    producer.init_transactions(DEADLINE)
+    producer.begin_transaction()
+    producer.produce("level", "1", partition=0)
+    producer.commit_transaction(DEADLINE)
+    assert tap.values(feed, 1) == [1]
+    wait_until(lambda: feed.poll(1, 0.1).position["offsets"] == {"0": 2})
+
+
+@pytest.mark.parametrize(("options", "first"), [({}, 2), ({"group_prefix": "plant."}, 1)])
+def test_installations_share_a_group_only_under_a_prefix(kafka, connect, options, first):
+    tap = connect(kafka.address, options=options)
+    tap.subscribe("level", installation="north").close()
+    tap.write("level", 1)
+    feed = tap.subscribe("level", installation="south")
+    tap.write("level", 2)
+    assert tap.values(feed, 1) == [first]

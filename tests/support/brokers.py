@@ -146,6 +146,23 @@ class Kafka:
     def forbid(self, topic):
         self._mock("topic_set_error", topic.encode(), 29)
 
+    def delete(self, topic):
+        assert self._mock("topic_delete", topic.encode()) == 0
+
+    def expire(self, topic, before):
+        """Remove the first partition's records up to this offset, as retention does."""
+        offset = ctypes.c_int64(before)
+        assert self._mock("partition_delete_records", topic.encode(), 0, offset) == 0
+
+    def refuse(self, code):
+        """Answer the next request to produce with this error."""
+        codes = (ctypes.c_int * 1)(code)
+        self._mock("push_request_errors_array", ctypes.c_int16(0), ctypes.c_size_t(1), codes)
+
+    def orphan(self, topic, orphaned=True):
+        """Leave the first partition without a leader."""
+        assert self._mock("partition_set_leader", topic.encode(), 0, -1 if orphaned else 1) == 0
+
     def kill(self):
         assert self._mock("broker_set_down", 1) == 0
 

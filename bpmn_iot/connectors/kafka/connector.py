@@ -3,28 +3,24 @@
 import re
 import time
 from collections.abc import Sequence
-from hashlib import sha256
 from threading import Lock
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Message, Producer
-
-from bpmn_iot.connectors.calls import TIMEOUT, Call, Payload, SensorError
+from bpmn_iot.connectors.calls import Call, Payload
 from bpmn_iot.connectors.connector import Connector
 from bpmn_iot.connectors.device import convert_options
 from bpmn_iot.connectors.feeds import Feed, Position, Subscription
 from bpmn_iot.connectors.kafka.feed import KafkaFeed
+from bpmn_iot.connectors.kafka.newest import read_newest
 from bpmn_iot.connectors.kafka.reader import reading
-from bpmn_iot.connectors.kafka.settings import Options, Trouble, client_settings
-from bpmn_iot.connectors.network import holding, time_left
+from bpmn_iot.connectors.kafka.settings import Options, client_settings
+from bpmn_iot.connectors.kafka.writer import Outgoing, Writer
 from bpmn_iot.connectors.paths import fill, only, wrong_path
-from bpmn_iot.connectors.records import text_of, unlabelled
+from bpmn_iot.connectors.records import text_of
 
 _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 _as_word = only(r"[A-Za-z0-9_-]+", "letters, digits, - or _")
-_SLICE = 0.1
-# A transaction's marker takes an offset too, so the newest record may be a little before the end.
-_TAIL = 8
+_IDLE_WRITERS = 8
 
 
 class KafkaConnector(Connector):
@@ -34,100 +30,53 @@ class KafkaConnector(Connector):
         self._options = convert_options(self.device.options, Options)
         self._settings = client_settings(self.device, self._options)
         self._lock = Lock()
-        self._trouble = Trouble()
-        self._producer: Producer | None = None
+        # Each write under way has a writer of its own, so a topic that hangs delays no other.
+        self._idle: list[Writer] = []
+        self._closed = False
 
     def read(self, call: Call) -> Payload:
-        topic, deadline = _topic(call), time.monotonic() + call.timeout
-        newest: Payload | None = None
-        settings = self._settings | {"enable.partition.eof": True}
-        with reading(settings, self._group("read"), topic) as reader:
-            bounds = {each: reader.bounds(each, deadline) for each in reader.partitions(deadline)}
-            if not bounds:
-                raise reader.unknown_topic()
-            reader.assign({each: max(first, end - _TAIL) for each, (first, end) in bounds.items()})
-            while (left := deadline - time.monotonic()) > 0:
-                for message in reader.fetch(min(left, _SLICE)):
-                    stamp = max(message.timestamp()[1], 0) / 1000
-                    if (data := message.value()) and (not newest or stamp >= (newest.time or 0)):
-                        newest = unlabelled(data, stamp or None, retained=True)
-                if reader.at_end >= bounds.keys() and newest and call.is_fresh(newest):
-                    break
-        if newest is None:
-            cause = f"the topic {topic!r} is empty, and nothing came in {call.timeout:g} s."
-            raise SensorError(TIMEOUT, cause)
-        return newest
+        with reading(self._settings, self._group(Subscription("read")), _topic(call)) as reader:
+            return read_newest(reader, call)
 
     def write(self, calls: Sequence[Call]) -> None:
         deadline = time.monotonic() + calls[0].timeout
-        topics = [_topic(call) for call in calls]
+        records = [Outgoing(_topic(c), self._key(c.value), text_of(c.value)) for c in calls]
+        with self._lock:
+            idle = self._idle.pop() if self._idle else None
+        writer = idle or Writer(self._settings)
         try:
-            with holding(self._lock, deadline):
-                try:
-                    self._produce(topics, calls, deadline)
-                except (KafkaException, TimeoutError):
-                    # What is still queued must not reach an actuator after the task gave up.
-                    self._drop_producer()
-                    raise
-        except KafkaException as error:
-            raise self._trouble.explain(error.args[0]) from None
-        except TimeoutError:
-            raise self._trouble.explain(KafkaError(KafkaError._TIMED_OUT)) from None
+            writer.write(records, deadline)
+        except BaseException:
+            writer.close()
+            raise
+        with self._lock:
+            if not self._closed and len(self._idle) < _IDLE_WRITERS:
+                self._idle.append(writer)
 
     def subscribe(self, subscription: Subscription, position: Position) -> Feed:
         _topic(Call(subscription.path or ""))
-        group = self._group(subscription.name)
+        group = self._group(subscription)
         return KafkaFeed(self._settings, self._options, group, subscription, position, self.health)
 
     def unsubscribe(self, subscription: Subscription, timeout: float) -> None:
         topic, deadline = _topic(Call(subscription.path or "")), time.monotonic() + timeout
-        with reading(self._settings, self._group(subscription.name), topic) as reader:
+        with reading(self._settings, self._group(subscription), topic) as reader:
             reader.drop(deadline)
 
     def close(self) -> None:
         with self._lock:
-            self._drop_producer()
+            self._closed = True
+            self._idle.clear()
 
-    def _group(self, name: str) -> str:
-        digest = sha256(name.encode()).hexdigest()[:8]
-        return f"{self._options.group_prefix}{re.sub(r'[^A-Za-z0-9_-]+', '.', name)[:100]}.{digest}"
-
-    def _produce(self, topics: list[str], calls: Sequence[Call], deadline: float) -> None:
-        if self._producer is None:
-            own = {"enable.idempotence": True, "linger.ms": 1, "error_cb": self._trouble}
-            # The hash of Java's client, so that a key has one partition whoever writes it.
-            self._producer = Producer(self._settings | own | {"partitioner": "murmur2_random"})
-        producer, errors = self._producer, []
-
-        def delivered(error: KafkaError | None, _: Message) -> None:
-            if error:
-                errors.append(error)
-
-        for topic, call in zip(topics, calls, strict=True):
-            data, key = text_of(call.value), self._key(call.value)
-            while True:
-                try:
-                    # Kafka keeps order only within a partition.
-                    where = {"key": key} if key else {"partition": 0}
-                    producer.produce(topic, data, on_delivery=delivered, **where)
-                    break
-                except BufferError:
-                    producer.poll(min(time_left(deadline), _SLICE))
-        if producer.flush(time_left(deadline)):
-            raise TimeoutError
-        if errors:
-            raise KafkaException(errors[0])
-        self._trouble.last = None
+    def _group(self, subscription: Subscription) -> str:
+        prefix = self._options.group_prefix
+        name = re.sub(r"[^A-Za-z0-9_-]+", ".", subscription.name)[:100]
+        digest = subscription.digest(shared=prefix is not None)[:8]
+        return f"{'bpmn-iot.' if prefix is None else prefix}{name}.{digest}"
 
     def _key(self, value: Any) -> str | None:
         key = value.get(self._options.key_field) if isinstance(value, dict) else None
         return None if key is None else text_of(key)
-
-    def _drop_producer(self) -> None:
-        producer, self._producer = self._producer, None
-        if producer is not None:
-            producer.purge(blocking=False)
-            producer.poll(0)
 
 
 def _topic(call: Call) -> str:

@@ -12,6 +12,13 @@ from confluent_kafka import Message
 from bpmn_iot.connectors.buffered import PATIENCE, ThreadedFeed
 from bpmn_iot.connectors.feeds import Batch, Position, Subscription
 from bpmn_iot.connectors.health import Health
+from bpmn_iot.connectors.kafka.progress import (
+    Cursors,
+    Progress,
+    cursors_after,
+    cursors_in,
+    position_of,
+)
 from bpmn_iot.connectors.kafka.reader import Reader, reading
 from bpmn_iot.connectors.kafka.settings import Options
 from bpmn_iot.connectors.records import records_in
@@ -20,10 +27,10 @@ _SLICE = 0.1
 _PROBE = 5.0
 _NEW_PARTITIONS_EVERY = 30.0
 
-Offsets = dict[int, int]
 
+class KafkaFeed(ThreadedFeed[Message | Cursors]):
+    """Where the position moves without a record, the new one takes its turn in the buffer."""
 
-class KafkaFeed(ThreadedFeed[Message]):
     def __init__(
         self,
         settings: dict[str, Any],
@@ -36,55 +43,72 @@ class KafkaFeed(ThreadedFeed[Message]):
         self._settings, self._group = settings, group
         self._topic, self._durable = subscription.path or "", subscription.durable
         self._from_start = self._durable and options.start == "earliest"
-        stored: Offsets = {}
-        if isinstance(position, dict) and position.get("topic") == self._topic:
-            stored = {int(partition): at for partition, at in position["offsets"].items()}
-        # By partition, the next offset: where it began, to fetch, to hand out and to commit.
-        self._began, self._fetched = stored, dict(stored)
-        self._taken: Offsets = {}
-        self._acknowledged: Offsets = {}
+        # How far it has fetched, handed out and heard of a commit.
+        stored = cursors_in(position, self._topic)
+        self._progress = Progress(stored, self._topic, self.lost)
+        self._taken = self._acknowledged = stored
+        # Where it began, in the partitions that had no position.
+        self._began: dict[int, int] = {}
         super().__init__(health)
 
     def listen(self) -> None:
         with reading(self._settings, self._group, self._topic) as reader:
             partitions: list[int] = []
-            committed: Offsets = {}
+            committed: dict[int, int] = {}
             look_again = 0.0
             while True:
                 is_last_round = self.closed.is_set()
-                if self._durable and (due := self._began | self._acknowledged) != committed:
+                due = self._began | {p: each.offset for p, each in self._acknowledged.items()}
+                if self._durable and due != committed:
                     reader.commit(committed := due)
                 if is_last_round:
                     return
-                if reader.trouble.last or time.monotonic() > look_again:
-                    if (found := self._partitions(reader)) != partitions:
+                if (had_trouble := reader.trouble.last) or time.monotonic() > look_again:
+                    if (found := self._partitions(reader)) != partitions or had_trouble:
                         self._assign(reader, partitions := found)
                     self.listening()
                     look_again = time.monotonic() + _NEW_PARTITIONS_EVERY
-                elif self.buffer.has_room(_SLICE) and (messages := reader.fetch(_SLICE)):
-                    self._fetched |= _offsets_after(messages)
-                    self.buffer.put(messages, sum(map(len, messages)))
+                elif self.buffer.has_room(_SLICE):
+                    self._fetch(reader)
 
-    def batch_of(self, messages: list[Message]) -> Batch:
+    def batch_of(self, messages: list[Message | Cursors]) -> Batch:
         batch = Batch()
+        since: list[Message] = []
         for message in messages:
-            if (records := records_in(message.value() or b"")) is None:
+            if isinstance(message, dict):
+                self._taken, since = message, []
+                continue
+            since.append(message)
+            # A tombstone says that a key is deleted. It is no reading, and no broken one.
+            if (data := message.value()) is None:
+                continue
+            if (records := records_in(data)) is None:
                 batch.undecodable += 1
                 continue
             key = message.key()
             for record in records:
                 record["topic"] = self._topic
                 if key:
-                    record.setdefault("key", key.decode(errors="replace"))
+                    record.setdefault("key", key.decode(errors="backslashreplace"))
             batch.records += records
-        batch.receipt = self._taken = self._taken | _offsets_after(messages)
-        if offsets := self._began | self._taken:
-            by_name = {str(partition): at for partition, at in offsets.items()}
-            batch.position = {"topic": self._topic, "offsets": by_name}
+        batch.receipt = self._taken = self._taken | cursors_after(since)
+        batch.position = position_of(self._taken, self._topic)
         return batch
 
     def acknowledge(self, batch: Batch) -> None:
         self._acknowledged = batch.receipt
+
+    def _fetch(self, reader: Reader) -> None:
+        progress = self._progress
+        if messages := progress.take(reader.fetch(_SLICE)):
+            self.buffer.put(messages, sum(map(len, messages)))
+        ends, reader.ends = reader.ends, {}
+        if progress.reach(ends):
+            self.buffer.put([progress.cursors], 0)
+        if astray := reader.out_of_range | progress.replaced:
+            for partition in astray:
+                progress.relocate(partition, *reader.bounds(partition, time.monotonic() + PATIENCE))
+            self._resume(reader)
 
     def _partitions(self, reader: Reader) -> list[int]:
         if partitions := reader.partitions(time.monotonic() + _PROBE):
@@ -94,19 +118,19 @@ class KafkaFeed(ThreadedFeed[Message]):
         raise reader.unknown_topic()
 
     def _assign(self, reader: Reader, partitions: list[int]) -> None:
-        deadline = time.monotonic() + PATIENCE
-        missing = [partition for partition in partitions if partition not in self._fetched]
+        deadline, known = time.monotonic() + PATIENCE, self._progress.cursors
+        missing = [partition for partition in partitions if partition not in known]
         starts = reader.committed(missing, deadline) if self._durable else {}
         # A partition that was added since the subscription began holds only news.
-        from_start = self._from_start or bool(self._fetched or starts)
+        from_start = self._from_start or bool(known or starts)
         for partition in missing:
             if partition not in starts:
                 first, end = reader.bounds(partition, deadline)
                 starts[partition] = first if from_start else end
         self._began = self._began | starts
-        self._fetched |= starts
-        reader.assign({partition: self._fetched[partition] for partition in partitions})
+        self._progress.start(partitions, starts)
+        self._resume(reader)
 
-
-def _offsets_after(messages: list[Message]) -> Offsets:
-    return {message.partition() or 0: (message.offset() or 0) + 1 for message in messages}
+    def _resume(self, reader: Reader) -> None:
+        self.buffer.put([self._progress.cursors], 0)
+        reader.assign(self._progress.resume())

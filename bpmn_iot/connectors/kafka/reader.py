@@ -25,24 +25,26 @@ class Reader:
     """For one thread. Deadlines are monotonic."""
 
     def __init__(self, consumer: Consumer, trouble: Trouble, topic: str) -> None:
-        self.consumer, self.trouble, self._topic = consumer, trouble, topic
-        # The partitions that were read to their end, under enable.partition.eof.
-        self.at_end: set[int] = set()
+        self.consumer, self.trouble, self.topic = consumer, trouble, topic
+        # Since the last assignment: the offset at which each partition was read to its end, and
+        # the partitions that do not have the offset that was asked for.
+        self.ends: dict[int, int] = {}
+        self.out_of_range: set[int] = set()
 
     def partitions(self, deadline: float) -> list[int]:
         """Empty if there is no such topic."""
-        topic = self.consumer.list_topics(self._topic, time_left(deadline)).topics[self._topic]
+        topic = self.consumer.list_topics(self.topic, time_left(deadline)).topics[self.topic]
         if topic.error and topic.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
             raise KafkaException(topic.error)
         self.trouble.last = None
         return sorted(topic.partitions)
 
     def unknown_topic(self) -> SensorError:
-        return SensorError(UNAVAILABLE, f"the cluster has no topic {self._topic!r}.")
+        return SensorError(UNAVAILABLE, f"the cluster has no topic {self.topic!r}.")
 
     def bounds(self, partition: int, deadline: float) -> tuple[int, int]:
         """The first offset, and the one after the last."""
-        place = TopicPartition(self._topic, partition)
+        place = TopicPartition(self.topic, partition)
         if found := self.consumer.get_watermark_offsets(place, time_left(deadline)):
             return found
         raise TimeoutError
@@ -50,7 +52,7 @@ class Reader:
     def committed(self, partitions: list[int], deadline: float) -> dict[int, int]:
         if not partitions:
             return {}
-        places = [TopicPartition(self._topic, partition) for partition in partitions]
+        places = [TopicPartition(self.topic, partition) for partition in partitions]
         found = self.consumer.committed(places, time_left(deadline))
         return {p.partition: p.offset for p in found if p.offset >= 0 and p.metadata != _DROPPED}
 
@@ -61,12 +63,13 @@ class Reader:
         broker lacks that request.
         """
         if offsets := self.committed(self.partitions(deadline), deadline):
-            places = [TopicPartition(self._topic, p, at, _DROPPED) for p, at in offsets.items()]
+            places = [TopicPartition(self.topic, p, at, _DROPPED) for p, at in offsets.items()]
             self.consumer.commit(offsets=places, asynchronous=True)
             while self.committed(list(offsets), deadline):
                 self.consumer.poll(min(time_left(deadline), _GLANCE))
 
     def assign(self, offsets: Mapping[int, int]) -> None:
+        self.ends, self.out_of_range = {}, set()
         self.consumer.assign(self._places(offsets))
 
     def commit(self, offsets: Mapping[int, int]) -> None:
@@ -82,13 +85,15 @@ class Reader:
             if (error := message.error()) is None:
                 records.append(message)
             elif error.code() == KafkaError._PARTITION_EOF:
-                self.at_end.add(message.partition() or 0)
+                self.ends[message.partition() or 0] = message.offset() or 0
+            elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+                self.out_of_range.add(message.partition() or 0)
             else:
                 raise KafkaException(error)
         return records
 
     def _places(self, offsets: Mapping[int, int]) -> list[TopicPartition]:
-        return [TopicPartition(self._topic, *each) for each in offsets.items()]
+        return [TopicPartition(self.topic, *each) for each in offsets.items()]
 
 
 @contextmanager
@@ -97,8 +102,10 @@ def reading(settings: dict[str, Any], group: str, topic: str) -> Iterator[Reader
     own = {
         "group.id": group,
         "enable.auto.commit": False,
-        # Where retention has passed the position, go on with the oldest that is left.
-        "auto.offset.reset": "earliest",
+        "enable.partition.eof": True,
+        "isolation.level": "read_committed",
+        # The library would otherwise pass over missing records without a word.
+        "auto.offset.reset": "error",
         "queued.max.messages.kbytes": 16_384,
         "fetch.wait.max.ms": 100,
         "fetch.queue.backoff.ms": 20,

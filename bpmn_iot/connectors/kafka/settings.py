@@ -27,7 +27,18 @@ _DENIALS = (
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
 )
-_REFUSALS = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.TOPIC_EXCEPTION)
+# The broker will never take these records, as one without a key on a compacted topic. It refuses
+# a whole batch for the sake of one, so the caller must try the others again without it.
+_REFUSALS = (
+    KafkaError.INVALID_RECORD,
+    KafkaError._INVALID_DIFFERENT_RECORD,
+    KafkaError.INVALID_MSG_SIZE,
+    KafkaError.INVALID_TIMESTAMP,
+    KafkaError.MSG_SIZE_TOO_LARGE,
+    KafkaError.RECORD_LIST_TOO_LARGE,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError.TOPIC_EXCEPTION,
+)
 _TIMEOUTS = (KafkaError._TIMED_OUT, KafkaError._MSG_TIMED_OUT, KafkaError._TIMED_OUT_QUEUE)
 _BROKEN = (
     KafkaError._TRANSPORT,
@@ -40,7 +51,7 @@ _BROKEN = (
 class Options(msgspec.Struct, frozen=True):
     brokers: tuple[str, ...] = ()
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
-    group_prefix: str = "bpmn-iot."
+    group_prefix: str | None = None
     start: Literal["latest", "earliest"] = "latest"
     key_field: str | None = None
 
