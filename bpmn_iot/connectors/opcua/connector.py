@@ -19,10 +19,12 @@ from bpmn_iot.connectors.buffered import PATIENCE, PayloadFeed
 from bpmn_iot.connectors.calls import (
     INVALID,
     REJECTED,
+    STALE,
     UNAVAILABLE,
     Call,
     Payload,
     SensorError,
+    check_written,
     write_each,
 )
 from bpmn_iot.connectors.connector import Connector
@@ -30,8 +32,10 @@ from bpmn_iot.connectors.device import convert_options
 from bpmn_iot.connectors.envelope import iso
 from bpmn_iot.connectors.feeds import Feed, Position, Subscription
 from bpmn_iot.connectors.health import Health
-from bpmn_iot.connectors.opcua.session import Options, Session
-from bpmn_iot.connectors.opcua.values import record_of, variant_of
+from bpmn_iot.connectors.opcua.security import Options
+from bpmn_iot.connectors.opcua.sessions import Sessions, Work
+from bpmn_iot.connectors.opcua.values import has_overflowed, is_measured, known, record_of
+from bpmn_iot.connectors.opcua.writing import variant_for
 from bpmn_iot.connectors.paths import fill, only, wrong_path
 from bpmn_iot.connectors.records import bare, encode_json
 
@@ -53,7 +57,7 @@ class OpcUaConnector(Connector):
             )
         if not device.cert_file and (device.ca_file or {"policy", "mode"} & set(device.options)):
             raise ValueError("a secure channel needs cert_file and key_file.")
-        self._session = Session(device, self._options, self.health)
+        self._sessions = Sessions(device, self._options, self.health)
 
     def read(self, call: Call) -> Payload:
         path = _checked(fill(call.path, call.parameters, _as_name))
@@ -66,18 +70,18 @@ class OpcUaConnector(Connector):
                 NodesToRead=[ua.ReadValueId(node.nodeid, AttributeIds.Value)],
             )
             (result,) = await client.uaclient.read(request)
-            # The source's time is that of the last change. The server's is when it last knew the
-            # value to be accurate (Part 4, 7.11.4), so a steady value does not look stale.
-            known = result.ServerTimestamp or result.SourceTimestamp
-            data = encode_json(record_of(result))
-            return Payload(data, "application/json", time=known.timestamp() if known else None)
+            return _payload_of(result, call.max_age)
 
-        return self._session.run(read, call.timeout)
+        return self._sessions.read(path, read, call.timeout)
 
     def write(self, calls: Sequence[Call]) -> None:
         def write(call: Call) -> None:
             path = _checked(fill(call.path, call.parameters, _as_name))
-            self._session.run(partial(_write, path, bare(call.value)), call.timeout)
+            # A context without `value` is no record, but the members of a structure.
+            value = call.value
+            if isinstance(value, dict) and "value" in value:
+                check_written(value := bare(value))
+            self._sessions.write(path, partial(_prepare_write, path, value), call.timeout)
 
         write_each(calls, write)
 
@@ -85,28 +89,28 @@ class OpcUaConnector(Connector):
         path = _checked(subscription.path or "")
         if self._options.poll:
             return super().subscribe(subscription, position)
-        return _Changes(self._session, path, subscription.interval or 1.0, self.health)
+        return _Changes(self._sessions, path, subscription.interval or 1.0, self.health)
 
     def close(self) -> None:
-        self._session.close()
+        self._sessions.close()
 
 
 class _Changes(PayloadFeed):
     """The node's value on subscribing, and then each change."""
 
-    def __init__(self, session: Session, path: str, interval: float, health: Health) -> None:
-        self._session, self._path, self._milliseconds = session, path, interval * 1000
+    def __init__(self, sessions: Sessions, path: str, interval: float, health: Health) -> None:
+        self._sessions, self._path, self._milliseconds = sessions, path, interval * 1000
         self._ended_by: str | None = None
         super().__init__(health)
 
     def listen(self) -> None:
         self._ended_by = None
-        client, monitor = self._session.run(self._monitor, PATIENCE)
+        client, monitor = self._sessions.in_main(self._path, self._monitor, PATIENCE)
         self.listening()
-        while self._session.holds(client) and not self._ended_by and not self.closed.wait(0.2):
+        while self._sessions.holds(client) and not self._ended_by and not self.closed.wait(0.2):
             pass
-        if self._session.holds(client):
-            self._session.run(lambda _: monitor.delete(), PATIENCE)
+        if self._sessions.holds(client):
+            self._sessions.in_main(self._path, lambda _: monitor.delete(), PATIENCE)
             if self._ended_by:
                 raise SensorError(UNAVAILABLE, f"it ended the subscription: {self._ended_by}.")
 
@@ -126,12 +130,15 @@ class _Changes(PayloadFeed):
     def datachange_notification(self, node: Node, val: Any, data: DataChangeNotif) -> None:
         # Waiting here would stall the session's other work.
         if not self.buffer.has_room():
-            self.health.count(dropped=1)
+            self.lost(f"A change of {self._path!r} was dropped: its source is too far behind.")
             return
         change, message = data.monitored_item.Value, b""
+        if has_overflowed(change):
+            # It does not say how many, so this counts the least that it can be.
+            self.lost(f"The server's queue for {self._path!r} overflowed, and it dropped changes.")
         try:
             record = record_of(change)
-            if time := change.SourceTimestamp or change.ServerTimestamp:
+            if time := known(change.SourceTimestamp) or known(change.ServerTimestamp):
                 record["time"] = iso(time)
             message = encode_json(record)
         except (SensorError, UaError) as error:
@@ -140,6 +147,21 @@ class _Changes(PayloadFeed):
 
     def status_change_notification(self, status: ua.StatusChangeNotification) -> None:
         self._ended_by = status.Status.name
+
+
+def _payload_of(result: ua.DataValue, max_age: float | None) -> Payload:
+    record, changed = record_of(result), known(result.SourceTimestamp)
+    if is_measured(result):
+        # The source's time is that of the last change. The server's is when it last knew the
+        # value to be accurate (Part 4, 7.11.4), so a steady value does not look stale.
+        time = known(result.ServerTimestamp) or changed
+    elif max_age is not None:
+        # Even the source's time may be only that of the failure, or of a retry (Part 4, 7.11.3).
+        found = f"one of unknown age, which the server marks as {record['status']}"
+        raise SensorError(STALE, f"expected a reading at most {max_age:g} s old, found {found}")
+    elif time := changed:
+        record["time"] = iso(time)
+    return Payload(encode_json(record), "application/json", time=time.timestamp() if time else None)
 
 
 def _checked(path: str) -> str:
@@ -162,8 +184,8 @@ async def _node(client: Client, path: str) -> Node:
     return client.get_node(f"ns={namespaces.index(uri)};{identifier}")
 
 
-async def _write(path: str, value: Any, client: Client) -> None:
-    node = await _node(client, path)
-    variant = variant_of(value, await node.read_data_type_as_variant_type())
+async def _prepare_write(path: str, value: Any, client: Client) -> Work[None]:
+    node_id = (await _node(client, path)).nodeid
     # Many PLCs refuse a write that carries a status or a time.
-    await node.write_attribute(AttributeIds.Value, ua.DataValue(variant, None))
+    data = ua.DataValue(await variant_for(client, node_id, value), None)
+    return lambda writer: writer.get_node(node_id).write_attribute(AttributeIds.Value, data)

@@ -1,179 +1,168 @@
-"""One session with a server, shared by all its calls and feeds: a PLC allows only a few.
+"""One session with a server. It connects on demand, and notices when a request blocks it.
 
-The library is asynchronous, so the session has an event loop on a thread of its own.
+Everything here but `holds` runs on the event loop of `Sessions`.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from concurrent.futures import CancelledError
 from contextlib import suppress
-from pathlib import Path
-from threading import Lock, Thread
-from typing import Literal, TypeVar
+from typing import TypeVar
 
-import msgspec
 from asyncua import ua
 from asyncua.client.client import Client
-from asyncua.crypto import security_policies, uacrypto
 from asyncua.ua.uaerrors import UaError, UaStatusCodeError
-from cryptography import x509
+from cryptography.exceptions import InvalidSignature
 
-from bpmn_iot.connectors.buffered import PATIENCE
 from bpmn_iot.connectors.calls import REJECTED, UNAVAILABLE, ConnectionFailed, SensorError
-from bpmn_iot.connectors.device import Device
-from bpmn_iot.connectors.health import Health
-from bpmn_iot.connectors.network import failure
+from bpmn_iot.connectors.opcua.values import status_name
 
-_CLOSING = 1.0
-_PROBE_INTERVAL = 5.0
-_SESSION_MILLISECONDS = 60_000
-# Each call has its own deadline, which is the one that should end it.
-_LONGEST_REQUEST = 3_600.0
+# A request is overdue after so many seconds.
+OVERDUE = 0.4
+CLOSING = 1.0
+_LONGEST_HANDSHAKE = 60.0
 # Parts of the names of status codes that asking again will not change.
 _DENIALS = ("UserAccess", "Identity", "Certificate", "Security")
 _REFUSALS = (
     *("NodeId", "Attribute", "NotReadable", "NotWritable", "WriteNotSupported", "TypeMismatch"),
-    *("OutOfRange", *_DENIALS),
+    *("OutOfRange", "IndexRange", "DataEncoding", *_DENIALS),
 )
+# The server, or the device behind it, is down.
+_OUTAGES = ("Communication", "NotConnected", "ServerHalted", "Shutdown", "DeviceFailure")
 
 Result = TypeVar("Result")
 
 
-class Options(msgspec.Struct, frozen=True):
-    policy: Literal["Basic256Sha256", "Aes128Sha256RsaOaep", "Aes256Sha256RsaPss"] = (
-        "Basic256Sha256"
-    )
-    mode: Literal["Sign", "SignAndEncrypt"] = "SignAndEncrypt"
-    poll: bool = False
-
-
 class Session:
-    def __init__(self, device: Device, options: Options, health: Health) -> None:
-        self._device, self._options, self._health = device, options, health
-        self._lock = Lock()
-        self._running: tuple[asyncio.AbstractEventLoop, Thread] | None = None
-        self._closed = False
+    def __init__(
+        self,
+        new_client: Callable[[], Awaitable[Client]],
+        blocked_by: Callable[[str], None],
+        lost: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._new_client, self._blocked_by, self._lost = new_client, blocked_by, lost
         self._connecting = asyncio.Lock()
         self._client: Client | None = None
         self._alive = False
-
-    def run(self, work: Callable[[Client], Awaitable[Result]], timeout: float) -> Result:
-        """Connect if need be, and do the work, all within the timeout."""
-
-        async def attempt() -> Result:
-            async with asyncio.timeout(timeout):
-                return await work(await self._connected())
-
-        try:
-            with self._lock:
-                if self._closed:
-                    raise CancelledError
-                future = asyncio.run_coroutine_threadsafe(attempt(), self._loop())
-            return future.result()
-        except CancelledError:
-            raise ConnectionFailed(UNAVAILABLE, "the session was closed.") from None
-        except OSError as error:
-            raise failure(error, self._device.host, timeout) from None
-        except UaStatusCodeError as error:
-            name = ua.StatusCode(error.code).name
-            if "Session" in name or "Channel" in name:
-                self._alive = False
-            code = REJECTED if any(part in name for part in _REFUSALS) else UNAVAILABLE
-            is_denied = any(part in name for part in _DENIALS)
-            kind = SensorError if self._alive and not is_denied else ConnectionFailed
-            raise kind(code, f"it answered {name}.") from None
-        except UaError as error:
-            raise ConnectionFailed(UNAVAILABLE, f"{self._device.host} failed: {error}") from None
+        # The node of each call under way, oldest first.
+        self._calls: dict[object, str] = {}
+        self._probe: asyncio.Task[None] | None = None
+        # The server answers nothing here, not even a read of its own state.
+        self.is_blocked = False
+        self.last_used = 0.0
 
     def holds(self, client: Client) -> bool:
         return self._alive and client is self._client
 
-    def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            running, self._running = self._running, None
-        if running:
-            loop, thread = running
-            asyncio.run_coroutine_threadsafe(self._shut_down(), loop).result()
-            loop.call_soon_threadsafe(loop.stop)
-            thread.join()
-            loop.close()
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._calls) or self._connecting.locked()
 
-    def _loop(self) -> asyncio.AbstractEventLoop:
-        if self._running is None:
-            loop = asyncio.new_event_loop()
-            self._running = loop, Thread(target=loop.run_forever, name="opcua", daemon=True)
-            self._running[1].start()
-        return self._running[0]
+    async def call(self, node: str, work: Callable[[Client], Awaitable[Result]]) -> Result:
+        """Connect if need be, and do the work. A failure is a SensorError or an OSError."""
+        while self.is_blocked and self._probe:
+            # The server would work through all that piles up, long after it was given up.
+            await asyncio.wait([self._probe])
+        client, loop, key = await self.connected(), asyncio.get_running_loop(), object()
+        calls = self._calls
+        calls[key] = node
+        overdue = loop.call_later(OVERDUE, self._start_probe, client)
+        try:
+            return await work(client)
+        except asyncio.CancelledError:
+            self._start_probe(client)
+            raise
+        except UaError as error:
+            raise self._failure(error) from None
+        finally:
+            overdue.cancel()
+            del calls[key]
+            if calls is not self._calls and not calls:
+                _hang_up(client)
+            self.last_used = loop.time()
 
-    async def _connected(self) -> Client:
+    async def connected(self) -> Client:
         async with self._connecting:
             if self._client is None or not self._alive:
-                await self._disconnect()
-                self._client = client = await self._new_client()
+                await self.disconnect()
                 try:
-                    async with asyncio.timeout(6 * PATIENCE):
-                        await client.connect()
-                except BaseException:
-                    client.disconnect_socket()
-                    self._client = None
-                    raise
+                    async with asyncio.timeout(_LONGEST_HANDSHAKE):
+                        self._client = await self._connect()
+                except UaError as error:
+                    raise self._failure(error) from None
+                except InvalidSignature:
+                    cause = "it did not prove that it has the key of its certificate."
+                    raise ConnectionFailed(REJECTED, cause) from None
                 self._alive = True
             return self._client
 
-    async def _new_client(self) -> Client:
-        device, options = self._device, self._options
-        client = Client(device.address, _LONGEST_REQUEST, _PROBE_INTERVAL)
-        client.name = client.description = "bpmn-iot"
-        client.application_uri = client.product_uri = "urn:bpmn-iot"
-        client.session_timeout = _SESSION_MILLISECONDS
+    async def disconnect(self) -> None:
+        client, self._client, self._alive = self._client, None, False
+        if client:
+            try:
+                with suppress(Exception):
+                    await asyncio.wait_for(client.disconnect(), CLOSING)
+            finally:
+                _hang_up(client)
+
+    async def _connect(self) -> Client:
+        client = await self._new_client()
 
         async def lost(error: Exception) -> None:
             if self.holds(client):
-                self._alive = False
-                self._health.failed(failure(ConnectionError("it was lost"), device.host, 0))
+                self._lost()
+                self._abandon(client)
 
         client.connection_lost_callback = lost
-        if device.username is not None:
-            client.set_user(device.username)
-            client.set_password(device.password or "")
-        if device.cert_file and device.key_file:
-            try:
-                # A server refuses a client whose URI is not the one in its certificate.
-                own = await uacrypto.load_certificate(device.cert_file)
-                names = own.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-                uris = names.get_values_for_type(x509.UniformResourceIdentifier)
-                client.application_uri = uris[0]
-                await client.set_security(
-                    getattr(security_policies, f"SecurityPolicy{options.policy}"),
-                    device.cert_file,
-                    uacrypto.CertProperties(device.key_file, _encoding(device.key_file)),
-                    server_certificate=str(device.ca_file) if device.ca_file else None,
-                    mode=ua.MessageSecurityMode[options.mode],
-                )
-            except (ValueError, TypeError, IndexError, x509.ExtensionNotFound):
-                raise ConnectionFailed(
-                    REJECTED,
-                    "expected cert_file and ca_file to be certificates (.pem or .der), the first "
-                    "with an application URI, and key_file to be an unencrypted key.",
-                ) from None
+        try:
+            await client.connect()
+        except BaseException:
+            _hang_up(client)
+            raise
         return client
 
-    async def _disconnect(self) -> None:
-        client, self._client, self._alive = self._client, None, False
-        if client:
-            with suppress(Exception):
-                await asyncio.wait_for(client.disconnect(), _CLOSING)
-            client.disconnect_socket()
+    def _abandon(self, client: Client) -> None:
+        """A slow call makes the library give up too. It keeps the socket until its deadline."""
+        calls, self._calls, self._client, self._alive = self._calls, {}, None, False
+        if self._probe:
+            self._probe.cancel()
+        self.is_blocked, self._probe = False, None
+        if not calls:
+            _hang_up(client)
 
-    async def _shut_down(self) -> None:
-        await self._disconnect()
-        others = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in others:
-            task.cancel()
-        if others:
-            await asyncio.wait(others, timeout=_CLOSING)
+    def _start_probe(self, client: Client) -> None:
+        if self.holds(client) and not self._probe:
+            oldest = next(iter(self._calls.values()))
+            self._probe = asyncio.create_task(self._run_probe(client, oldest))
+
+    async def _run_probe(self, client: Client, node: str) -> None:
+        """Many servers take a connection's requests in order, so one that hangs stops them all."""
+
+        def blocked() -> None:
+            self.is_blocked = True
+            self._blocked_by(node)
+
+        overdue = asyncio.get_running_loop().call_later(OVERDUE, blocked)
+        try:
+            with suppress(OSError, UaError):
+                await client.nodes.server_state.read_value()
+        finally:
+            overdue.cancel()
+            self.is_blocked, self._probe = False, None
+
+    def _failure(self, error: UaError) -> SensorError:
+        if not isinstance(error, UaStatusCodeError):
+            return ConnectionFailed(UNAVAILABLE, f"the exchange with it failed: {error}")
+        name = status_name(ua.StatusCode(error.code))
+        if "Session" in name or "Channel" in name:
+            self._alive = False
+        code = REJECTED if any(part in name for part in _REFUSALS) else UNAVAILABLE
+        is_down = not self._alive or any(part in name for part in _DENIALS + _OUTAGES)
+        return (ConnectionFailed if is_down else SensorError)(code, f"it answered {name}.")
 
 
-def _encoding(key_file: Path) -> str:
-    return "der" if key_file.suffix.lower() == ".der" else "pem"
+def _hang_up(client: Client) -> None:
+    # The library leaves the socket open if it counts as disconnected already.
+    protocol = client.uaclient.protocol
+    client.disconnect_socket()
+    if protocol and protocol.transport:
+        protocol.transport.abort()
