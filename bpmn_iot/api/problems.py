@@ -6,7 +6,7 @@ from http import HTTPStatus
 from typing import Any
 
 from apiflask import HTTPError
-from flask import Response, request
+from flask import Response, current_app, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from bpmn_iot.api.access import Forbidden, Unauthorized
@@ -58,6 +58,8 @@ def too_large(limit: int) -> Problem:
 
 
 def response_to(error: Exception) -> Response:
+    if isinstance(error, StoreUnavailable) and request.method not in ("GET", "HEAD"):
+        current_app.extensions["bpmn_iot"].host.doubt_store()
     found = _explained(error)
     response = Response(
         found.model_dump_json(by_alias=True, exclude_unset=True),

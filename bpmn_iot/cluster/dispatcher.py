@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 
 from bpmn_iot.store.database import News, StoreError, Topic
+from bpmn_iot.threads import EssentialThread
 from bpmn_iot_engine.errors import Full, NotFound
 
 log = logging.getLogger(__name__)
@@ -17,7 +18,7 @@ class Dispatcher:
         """`dispatch` returns how long there is nothing to do, or None if that is for good."""
         self._news, self._dispatch = news, dispatch
         self.wake, self.stopping = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread = EssentialThread(target=self._run, name=name, daemon=True)
 
     def start(self) -> None:
         self._thread.start()

@@ -32,6 +32,7 @@ from bpmn_iot.store.database import (
 )
 from bpmn_iot.store.deployments import Catalogs
 from bpmn_iot.store.probe import try_write
+from bpmn_iot.threads import EssentialThread
 from bpmn_iot_deployer.buckets import PriorityBuckets
 from bpmn_iot_engine.errors import Full, Rejected
 from bpmn_iot_engine.timers import Jump
@@ -74,8 +75,7 @@ class Host:
         self.on_commit: Callable[[work.Changes, float], None] = lambda changes, seconds: None
         # Why it cannot commit. A round that fails sets it, and only a trial write clears it.
         self.failure: str | None = None
-        # Set it when a write has failed elsewhere, and the host finds out whether that lasts.
-        self.in_doubt = False
+        self._in_doubt = False
         # When it last finished a round, in monotonic seconds.
         self.last_round = self._last_probe = time.monotonic()
         self._database, self._catalogs, self._node, self._clock = database, catalogs, node, clock
@@ -85,7 +85,7 @@ class Host:
         self._taken: list[Request] = []
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._unsure, self._loss_log = False, LossLog()
-        self._thread = threading.Thread(target=self._run, name="host", daemon=True)
+        self._thread = EssentialThread(target=self._run, name="host", daemon=True)
 
     def start(self) -> None:
         self.last_round = time.monotonic()
@@ -97,6 +97,10 @@ class Host:
         self._wake.set()
         self._thread.join()
         self._loss_log.close()
+
+    def doubt_store(self) -> None:
+        """A write has failed elsewhere. The host finds out whether that lasts."""
+        self._in_doubt = True
 
     def submit(self, request: Request) -> list[Outcome]:
         """Return once the request is committed."""
@@ -130,7 +134,7 @@ class Host:
                     continue
                 self.last_round = time.monotonic()
                 self._loss_log.summarise()
-                if self.failure or self.in_doubt:
+                if self.failure or self._in_doubt:
                     self._probe()
                 if pause > 0:
                     self._wake.wait(pause)
@@ -144,7 +148,7 @@ class Host:
         """A small batch may fit on a disk that is full, so a round that succeeds proves little."""
         if time.monotonic() - self._last_probe < PROBE_INTERVAL:
             return
-        self._last_probe, self.in_doubt = time.monotonic(), False
+        self._last_probe, self._in_doubt = time.monotonic(), False
         try:
             try_write(self._database, self._node.server.name)
         except StoreError as error:

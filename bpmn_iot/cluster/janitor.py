@@ -10,6 +10,7 @@ from bpmn_iot.clock import Clock, ticks
 from bpmn_iot.cluster.copies import Copies
 from bpmn_iot.store import audit, edges, losses, retention, set_aside
 from bpmn_iot.store.database import Connection, Database, StoreError
+from bpmn_iot.threads import EssentialThread
 from bpmn_iot_engine.turn import Loss
 
 log = logging.getLogger(__name__)
@@ -69,7 +70,7 @@ class Janitor:
         self._age, self._copies = _Age(clock.now(), seconds), copies
         self._searched_before = -math.inf
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="janitor", daemon=True)
+        self._thread = EssentialThread(target=self._run, name="janitor", daemon=True)
 
     def start(self) -> None:
         log.info("Finished instances are kept for %g hours (--retention)", self._retention / 3600)

@@ -15,6 +15,7 @@ from dataclasses import replace
 from bpmn_iot.clock import StepWatch
 from bpmn_iot.store import deployments, nodes, placing, replies, roster
 from bpmn_iot.store.database import Database, StoreError
+from bpmn_iot.threads import EssentialThread
 from bpmn_iot_deployer.requirements import Load
 
 log = logging.getLogger(__name__)
@@ -53,6 +54,8 @@ class Membership:
         """`replaced` is called if this server is removed, or another process takes its name."""
         self._database, self._node, self._replaced = database, node, replaced
         self._measure = measure
+        # Told of each heartbeat that could not be written.
+        self.on_failure: Callable[[], None] = lambda: None
         # Which of the two it was.
         self.ousted: NameInUse | Removed | None = None
         self._last_beat = self._last_expiry = self._steady_since = time.monotonic()
@@ -63,15 +66,14 @@ class Membership:
             ("membership", self._look_around, min(TICK, node.timeout / 10)),
         )
         self._threads = [
-            threading.Thread(target=self._repeat, args=(chore, pause), name=name, daemon=True)
+            EssentialThread(target=self._repeat, args=(chore, pause), name=name, daemon=True)
             for name, chore, pause in chores
         ]
         database.limit_silence(node.timeout)
 
     @property
     def healthy(self) -> bool:
-        in_time = time.monotonic() - self._last_beat < self._node.timeout
-        return in_time and all(thread.is_alive() for thread in self._threads)
+        return time.monotonic() - self._last_beat < self._node.timeout
 
     def join(self) -> None:
         self._await_namesake()
@@ -136,6 +138,7 @@ class Membership:
                     self.ousted = (NameInUse if nodes.named(connection, name) else Removed)(name)
         except StoreError:
             self._steady_since = math.inf
+            self.on_failure()
             raise
         if self.ousted:
             self._stopping.set()

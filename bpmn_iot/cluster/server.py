@@ -10,13 +10,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from bpmn_iot import machine
+from bpmn_iot import machine, threads
 from bpmn_iot.clock import Clock, SystemClock
 from bpmn_iot.cluster.admission import DEFAULT_MAX_BACKLOG, Admission
+from bpmn_iot.cluster.copies import Copies
 from bpmn_iot.cluster.device_calls import DeviceCalls
 from bpmn_iot.cluster.host import Host
 from bpmn_iot.cluster.janitor import Janitor
 from bpmn_iot.cluster.membership import Membership
+from bpmn_iot.cluster.readiness import Readiness
 from bpmn_iot.connectors import Device, Sensors
 from bpmn_iot.edge import outbox
 from bpmn_iot.edge.view import Territories
@@ -87,7 +89,8 @@ class Server:
         tags = settings.provides | {f"device={name}" for name in settings.devices}
         operators = installed_operators()
         tags |= {f"operator={name}" for name in operators}
-        disk = Path(settings.store).expanduser() if is_file(settings.store) else settings.data_dir
+        file = Path(settings.store).expanduser() if is_file(settings.store) else None
+        disk = file or settings.data_dir
         self._gauge = machine.Gauge(disk or Path())
         scripts = (settings.max_scripts or math.ceil(machine.cores())) * settings.allow_scripts
         layer = settings.layer or ("edge" if settings.upstream else "cloud")
@@ -125,14 +128,21 @@ class Server:
         self.reply_waits = threading.Semaphore(MAX_REPLY_WAITS)
         self.host = Host(self.database, self.catalogs, node, self.clock, brake)
         self.membership = Membership(self.database, node, self.replaced.set, self._measure)
-        sensors = Sensors(settings.devices, settings.data_dir, self.clock.now)
+        self.membership.on_failure = self.host.doubt_store
+        self._readiness = Readiness(
+            self.database, file, self.host, self.membership, brake, settings.heartbeat_timeout
+        )
+        sensors, copies = Sensors(settings.devices, settings.data_dir, self.clock.now), None
+        if settings.data_dir:
+            copies = Copies(self.database, settings.name, settings.data_dir, self.clock)
+            sensors.on_copy = copies.record
         self._device_calls = DeviceCalls(
             self.database, self.catalogs, self.host, settings.name, sensors, self.clock
         )
         hours = settings.retention or (
             EDGE_RETENTION_HOURS if self.link else SERVER_RETENTION_HOURS
         )
-        self.janitor = Janitor(self.database, self.clock, hours * 3600)
+        self.janitor = Janitor(self.database, self.clock, hours * 3600, copies)
         self._streams = ServerStreams(self.database, self.catalogs, self.host, node, sensors)
         self._scripts = ServerScripts(
             self.database, self.catalogs, self.host, settings.name, scripts, self.clock
@@ -146,7 +156,7 @@ class Server:
         return Link(self.settings, self.catalogs, self.clock)
 
     def __enter__(self) -> Self:
-        with ExitStack() as stack:
+        with ExitStack() as stack, threads.collecting(self._readiness.threads):
             stack.callback(self.database.close)
             self.database.index_for_search()
             self.database.watch()
@@ -175,8 +185,8 @@ class Server:
     def require_ready(self) -> None:
         if self.stopping.is_set():
             raise StoreUnavailable("This server is shutting down. Ask another.")
-        if not self.membership.healthy:
-            raise StoreUnavailable("This server cannot write its heartbeat to the store.")
+        if problem := self._readiness.problem():
+            raise StoreUnavailable(problem)
 
     def _measure(self) -> Load:
         with self.database.read() as connection:

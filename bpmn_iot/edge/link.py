@@ -22,6 +22,7 @@ from bpmn_iot.store import edges, nodes, queued, uplink
 from bpmn_iot.store.database import Connection, StoreError
 from bpmn_iot.store.deployments import Catalogs
 from bpmn_iot.streams.server import device_states
+from bpmn_iot.threads import EssentialThread
 from bpmn_iot_deployer.package import unpack
 from bpmn_iot_engine.errors import Rejected
 from bpmn_iot_engine.problems import ModelError
@@ -74,7 +75,7 @@ class Link:
             ("poll", self._poll, self._down),
         ):
             arguments = (name, step, dialer)
-            threading.Thread(target=self._repeat, args=arguments, name=name, daemon=True).start()
+            EssentialThread(target=self._repeat, args=arguments, name=name, daemon=True).start()
 
     def stop(self) -> None:
         """A call under way is not waited for. Its thread ends when it finds the store closed."""

@@ -10,6 +10,7 @@ from bpmn_iot.store.database import StoreError
 from bpmn_iot.streams.calls import Caller, Devices
 from bpmn_iot.streams.intake import Intake, subscription_of
 from bpmn_iot.streams.site import Place, Site, Worker, live_sources
+from bpmn_iot.threads import EssentialThread
 from bpmn_iot_engine.catalog import Catalog
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ class Supervisor:
         # By address, epoch and stage.
         self._workers: dict[tuple[int, int, str], Worker] = {}
         self._wake, self._stopping = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._run, name="streams", daemon=True)
+        self._thread = EssentialThread(target=self._run, name="streams", daemon=True)
 
     def look(self) -> None:
         """Start, or see at once what has been deployed."""

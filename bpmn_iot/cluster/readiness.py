@@ -1,0 +1,84 @@
+"""Whether a node can do its work. Anyone may ask, so no reason names a path or an address."""
+
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from bpmn_iot.cluster.admission import Brake
+from bpmn_iot.cluster.host import Host
+from bpmn_iot.cluster.membership import Membership
+from bpmn_iot.store.database import Database, StoreError
+from bpmn_iot.threads import EssentialThread
+
+# Bytes. With less, a store file's log has no room to grow to its next checkpoint.
+LEAST_FREE = 2**20
+# Seconds that a round may take, however brief the heartbeat timeout is.
+LEAST_PATIENCE = 5.0
+
+
+class Readiness:
+    def __init__(
+        self,
+        database: Database,
+        file: Path | None,
+        host: Host,
+        membership: Membership,
+        brake: Brake | None,
+        heartbeat_timeout: float,
+    ) -> None:
+        """`file` is the store, if that is a file. `brake` is an edge's."""
+        self.threads: list[EssentialThread] = []
+        self._database, self._file, self._brake = database, file, brake
+        self._host, self._membership = host, membership
+        self._patience = max(heartbeat_timeout, LEAST_PATIENCE)
+
+    def problem(self) -> str | None:
+        """Why it cannot, with a cause before its effects. It never waits for a database server."""
+        checks: tuple[Callable[[], str | None], ...] = (
+            self._of_threads,
+            self._of_disk,
+            self._of_host,
+            self._of_membership,
+            self._of_edge,
+        )
+        return next(filter(None, (check() for check in checks)), None)
+
+    def _of_threads(self) -> str | None:
+        dead = next((thread.name for thread in self.threads if thread.has_died), None)
+        return dead and f"The thread {dead!r} has died. See the log, and start this node again."
+
+    def _of_disk(self) -> str | None:
+        with suppress(OSError):
+            if self._file and shutil.disk_usage(self._file).free < LEAST_FREE:
+                return "The disk of this node's store is full."
+        return None
+
+    def _of_host(self) -> str | None:
+        if self._host.failure:
+            return (
+                "This node cannot commit to its store. Check that the store can be reached and "
+                "that its disk has room. The log has the error."
+            )
+        if (silence := time.monotonic() - self._host.last_round) > self._patience:
+            return f"This node is stuck: it has finished no batch for {silence:.0f} s."
+        return None
+
+    def _of_membership(self) -> str | None:
+        if self._membership.ousted:
+            return str(self._membership.ousted)
+        if not self._membership.healthy:
+            return "This server cannot write its heartbeat to the store."
+        return None
+
+    def _of_edge(self) -> str | None:
+        """Being offline is no problem, and neither is a backlog that leaves local control be."""
+        if not self._brake:
+            return None
+        try:
+            with self._database.read() as connection:
+                refusal = self._brake(connection)
+        except StoreError:
+            return "This edge cannot read its store."
+        return refusal and f"This edge takes no work ({refusal.code}). See GET /api/v1/link."
