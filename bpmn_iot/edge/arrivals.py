@@ -77,7 +77,7 @@ class Arrivals:
         if header.exclusive and header.business_key:
             sql = "SELECT process FROM fragment WHERE address = ?"
             for (process,) in self._connection.rows(sql, (home_of(header.id),)):
-                self._tell_router(c.Hold(header.exclusive, header.business_key, process))
+                self._tell_router(c.Hold(header.exclusive, header.business_key, process, header.id))
 
     def _welcome(self, header: c.Header) -> None:
         """List an instance whose home is elsewhere."""

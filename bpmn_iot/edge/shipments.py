@@ -163,7 +163,7 @@ class _Intake:
             case c.CalledEnded():
                 if home_of(command.called) in self._territory.live:
                     self._require_own(home_of(command.called), what)
-            case c.CalledEscalated() | c.CalledSignalled():
+            case c.CalledEscalated() | c.CalledSignalled() | c.TurnedAway() | c.Faults():
                 pass
             case _ if address not in self._mirrored:
                 raise _PassedOver(f"{what} is for a process that {self._edge} has no part in.")

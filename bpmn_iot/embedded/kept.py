@@ -58,7 +58,9 @@ class Kept(Struct, gc=False, eq=False):
         return self.chunks
 
     def retire(self, home: InstanceState) -> None:
-        """Take the ended instance out of its fragments."""
+        """Take the ended instance out of its fragments, unless it has an incident to retry."""
+        if home.incidents:
+            return
         variables = home.activations[ROOT].variables
         if home.peering:
             variables = views.variables(self.states())
@@ -66,14 +68,5 @@ class Kept(Struct, gc=False, eq=False):
         for rows in self.rows:
             rows.pop(self.id, None)
         self.rows = ()
-        # A bug in its very last step has left an incident, which must stay in sight.
-        if not home.incidents:
-            self.state = _Outcome(
-                home.header,
-                home.process,
-                home.version,
-                home.lane,
-                home.status,
-                home.ended,
-                variables,
-            )
+        origin = (home.header, home.process, home.version, home.lane)
+        self.state = _Outcome(*origin, home.status, home.ended, variables)

@@ -222,7 +222,12 @@ class MemoryBackend:
         turn.summaries.clear()
         turn.history.clear()
         while len(finished) > FINISHED_KEPT:
-            del kept[finished.popleft()]
+            oldest = kept[finished.popleft()]
+            if oldest.rows:
+                oldest.retire(oldest.home())
+            # One that still has an incident stays.
+            if not oldest.rows:
+                del kept[oldest.id]
 
     def _keep(self, identifier: str) -> Kept:
         """An instance that a message, a timer or a call has started."""

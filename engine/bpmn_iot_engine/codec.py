@@ -8,8 +8,7 @@ from bpmn_iot_engine.commands import Command
 from bpmn_iot_engine.feel import TemporalText
 from bpmn_iot_engine.feel.written import Written, WrittenFloat, WrittenInt, as_written
 from bpmn_iot_engine.paged import PagedDict, PagedList, PagedVariables
-from bpmn_iot_engine.queues import QueueHead, QueueLink
-from bpmn_iot_engine.router import Mark
+from bpmn_iot_engine.queues import Mark, QueueHead, QueueLink
 from bpmn_iot_engine.scripts.queue import ScriptState
 from bpmn_iot_engine.state import Head, HistoryChunk, Incident, InstanceState, Job, StartTimer
 from bpmn_iot_engine.streams.state import StreamState

@@ -39,6 +39,7 @@ class Thrown(Tagged):
     code: str | None
     message: str = ""
     variables: Variables = {}
+    thrower: Thrower | None = None
 
 
 class Cause(Record):

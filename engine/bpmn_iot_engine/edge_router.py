@@ -7,6 +7,7 @@ A subscription of the edge stands in both routers, and a message is in one of th
   unsubscribed and returns the message.
 - A message that nothing here takes goes upstream, unless nothing but this edge could take it.
 - A key that has started an instance is held on both sides.
+- A sensor start event's firing waits on the side that would start its instance.
 """
 
 from collections.abc import Collection
@@ -44,6 +45,8 @@ def channel_of(command: c.Command) -> tuple[str, str | None] | None:
             return message.name, message.key
         case c.Subscribe() | c.Unsubscribe() | c.Hold() | c.Release() | c.Broadcast():
             return command.name, command.key
+        case c.Withdraw(keys=[key, *_]):
+            return command.name, key
     return None
 
 
@@ -65,6 +68,8 @@ class EdgeRouter(Router):
 class _EdgeChannel(Channel):
     # The subscriber of this step, of whom the cluster has yet to hear.
     _newcomer: c.Subscriber | None = None
+    # The end of an instance in this step, of which it has yet to hear too.
+    _ended: c.Release | None = None
 
     @property
     def _edge(self) -> Locality:
@@ -111,13 +116,26 @@ class _EdgeChannel(Channel):
             self._relay(c.Publish(self._take(), from_model=True))
 
     def release(self, ended: c.Release) -> None:
+        self._ended = ended
         super().release(ended)
-        if not self.states.get(self._row("held", ended.process)):
+        if self._ended:
             self._relay(ended)
+
+    def _claim(self, hold: c.Hold) -> None:
+        """The cluster must not see the key free between one instance and the next."""
+        super()._claim(hold)
+        if self._ended and self._ended.process == hold.process:
+            hold, self._ended = replace(hold, replaces=self._ended.instance), None
+        self._relay(hold)
+
+    def withdraw(self, command: c.Withdraw) -> None:
+        super().withdraw(command)
+        self._relay(command)
 
     def broadcast(self, signal: c.Broadcast) -> None:
         super().broadcast(signal)
-        if signal.key is not None and self._is_own:
+        is_served = signal.only and signal.only.address in self._edge.hosted
+        if is_served or (signal.key is not None and self._is_own):
             return
         starts = self.turn.catalog.signal_starts.get(signal.name, ())
         started = tuple(version.process for version, _ in starts)
@@ -125,9 +143,9 @@ class _EdgeChannel(Channel):
 
     def _unmatched(self, message: c.Message, command: c.Publish) -> str:
         self.share()
-        if self._is_own or self._awaits_return():
+        if self._is_own or self._awaits_return() or self._may_wait(message):
             return super()._unmatched(message, command)
-        # Like a model's, it is accepted by now and cannot be turned away.
+        # Like a model's, it is accepted by now, so its sender cannot be refused.
         self._relay(replace(command, from_model=True))
         return "relayed"
 
@@ -139,8 +157,6 @@ class _EdgeChannel(Channel):
 
     def _start(self, message: c.Message, but: Collection[str] = ()) -> list[str]:
         started = super()._start(message, but)
-        for process in started if message.key and not message.conversational else ():
-            self._relay(c.Hold(self.name, message.key, process))
-        if started and not self._is_own:
+        if started and not (self._is_own or message.firing):
             self._relay(c.Publish(message, from_model=True, started=tuple(started)))
         return started

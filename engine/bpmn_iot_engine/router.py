@@ -9,7 +9,6 @@ A channel is a message name with a key. Invariants:
 """
 
 from collections.abc import Collection
-from hashlib import sha256
 from zlib import crc32
 
 from msgspec.structs import replace
@@ -22,16 +21,21 @@ from bpmn_iot_engine.commands import (
     Message,
     Offer,
     Publish,
+    Recall,
     Release,
     Return,
     Signal,
     Subscribe,
     Subscriber,
-    Tagged,
     Unsubscribe,
+    Withdraw,
 )
 from bpmn_iot_engine.errors import Full
-from bpmn_iot_engine.queues import Queue, QueueLink
+from bpmn_iot_engine.firings import WaitingFirings
+from bpmn_iot_engine.holds import HeldKey
+from bpmn_iot_engine.queues import Mark as Mark
+from bpmn_iot_engine.queues import Queue, QueueLink, label
+from bpmn_iot_engine.refusals import size_of, turn_away
 from bpmn_iot_engine.turn import States, Turn
 
 # Fixed for good: stored subscriptions are found by it.
@@ -41,47 +45,31 @@ ROUTER_ADDRESSES = range(-ROUTERS, 0)
 MAX_BUFFERED = 10_000
 # In each router, so that none needs to ask another.
 MAX_BUFFERED_OF_NAME, MAX_BUFFERED_IN_ALL = 20_000, 50_000
-# A model's message cannot be sent again, so it has room that clients cannot take.
+MAX_BYTES_OF_NAME, MAX_BYTES_IN_ALL = 32 * 2**20, 64 * 2**20
+# A model's message needs an operator to send it again, so it has room that clients cannot take.
 MODEL_ALLOWANCE = 2
 DEDUPLICATION_SECONDS = 24 * 3600
 
 
-class Mark(Tagged):
-    """A message id that was seen, a key that an instance holds, or some other count."""
-
-    count: int = 1
-
-
 def router_for(name: str, key: str | None) -> int:
-    return -1 - crc32(_label(name, key).encode()) % ROUTERS
-
-
-def _label(*parts: str | int | None) -> str:
-    """Printable and short enough for any database's index."""
-    text = ascii(parts)
-    return text if len(text) <= 200 else sha256(text.encode()).hexdigest()
+    return -1 - crc32(label(name, key).encode()) % ROUTERS
 
 
 # The row of each router that counts its buffered messages.
-BUFFERED = _label("buffered")
+BUFFERED = label("buffered")
 
 
-def _count(states: States, key: str) -> int:
-    mark: Mark | None = states.get(key)
-    return mark.count if mark else 0
-
-
-def _add(states: States, key: str, change: int) -> None:
-    before = _count(states, key)
-    if before + change > 0:
-        states[key] = Mark(before + change)
-    elif before:
+def _add(states: States, key: str, count: int, size: int = 0) -> None:
+    before: Mark = states.get(key) or Mark(0)
+    if before.count + count > 0:
+        states[key] = Mark(before.count + count, before.size + size)
+    elif before.count:
         del states[key]
 
 
-def _count_buffered(states: States, name: str, change: int) -> None:
-    _add(states, BUFFERED, change)
-    _add(states, _label("buffered", name), change)
+def _count_buffered(states: States, message: Message, sign: int) -> None:
+    for row in (BUFFERED, label("buffered", message.name)):
+        _add(states, row, sign, sign * message.size)
 
 
 class Router:
@@ -105,7 +93,11 @@ class Router:
             case Unsubscribe():
                 channel(command.name, command.key).unsubscribe(command)
             case Hold():
-                channel(command.name, command.key).hold(command.process)
+                channel(command.name, command.key).hold(command)
+            case Withdraw():
+                channel(command.name, command.keys[0]).withdraw(command)
+            case Recall():
+                WaitingFirings(self.address, states, turn, command.name).recall(command)
             case Release():
                 channel(command.name, command.key).release(command)
             case Broadcast():
@@ -122,7 +114,7 @@ def _expire(states: States, key: str) -> None:
     if isinstance(state, QueueLink):
         Queue(states, state.queue).remove(key)
         if state.message:
-            _count_buffered(states, state.message.name, -1)
+            _count_buffered(states, state.message, -1)
     elif state is not None:
         del states[key]
 
@@ -135,7 +127,7 @@ class Channel:
         self.buffer = Queue(states, self._row("buffer"))
 
     def _row(self, kind: str, *parts: str | int) -> str:
-        return _label(kind, self.name, self.key, *parts)
+        return label(kind, self.name, self.key, *parts)
 
     def _subscription(self, subscriber: Subscriber) -> str:
         return self._row("subscription", subscriber.instance, subscriber.address, subscriber.wait)
@@ -168,12 +160,23 @@ class Channel:
         self.turn.timers[self.address, seen, 0] = until
 
     def _unmatched(self, message: Message, command: Publish) -> str:
+        if self._may_wait(message):
+            self._firings().keep(message)
+            return "buffered"
         if not self.subscribers and message.expires <= self.turn.now:
             return "expired"
-        if not self._make_room(command.from_model):
-            return "expired"
-        self._keep(message)
-        return "buffered"
+        if not (fact := self._fullness(MODEL_ALLOWANCE if command.from_model else 1)):
+            self._keep(message)
+            return "buffered"
+        if not command.from_model:
+            raise Full("buffer-full", f"{fact}. Publish again once some are used or expire.")
+        reason = f"The message {self.name!r} with key {self.key!r} was turned away: {fact}."
+        turn_away(self.turn, command, message.thrower, self.name, reason)
+        return "expired"
+
+    def _may_wait(self, message: Message) -> bool:
+        """Whether it is a sensor's firing, and only its held key keeps it from starting here."""
+        return bool(message.firing) and self.name in self.turn.catalog.message_starts
 
     def take_back(self, message: Message) -> None:
         self._count_returning(-1)
@@ -197,13 +200,30 @@ class Channel:
         elif self.key is not None and not command.abandoned:
             self._count_returning(+1)
 
-    def hold(self, process: str) -> None:
-        self.states[self._row("held", process)] = Mark()
+    def _held(self, process: str) -> HeldKey:
+        return HeldKey(self.states, self.turn, self.name, self.key or "", process)
+
+    def _firings(self) -> WaitingFirings:
+        return WaitingFirings(self.address, self.states, self.turn, self.name)
+
+    def hold(self, command: Hold) -> None:
+        held = self._held(command.process)
+        if command.replaces is not None:
+            held.remove(command.replaces)
+        held.add(command.instance)
+
+    def withdraw(self, command: Withdraw) -> None:
+        self._firings().withdraw(command.keys, command.silence)
 
     def release(self, ended: Release) -> None:
-        held = self._row("held", ended.process)
-        if self.states.get(held):
-            del self.states[held]
+        held = self._held(ended.process)
+        held.remove(ended.instance)
+        if held:
+            return
+        # If their start event is gone, the key's firings go too.
+        while firing := self._firings().take(ended.key):
+            if self._start(firing):
+                return
         self._drop_expired()
         if (first := self._first()) is None:
             return
@@ -222,18 +242,24 @@ class Channel:
         return None
 
     def broadcast(self, signal: Broadcast) -> None:
-        for _, link in self.subscribers:
-            each = link.subscriber
+        listeners = (link.subscriber for _, link in self.subscribers)
+        for each in [signal.only] if signal.only else listeners:
             assert each
             if each.address in signal.served:
                 continue
             if each.instance != signal.origin and (each.instance, each.address) != signal.caller:
                 sent = Signal(
-                    each.instance, each.wait, signal.variables, signal.effort, signal.cause
+                    each.instance,
+                    each.wait,
+                    signal.variables,
+                    signal.effort,
+                    signal.cause,
+                    signal.thrower,
+                    signal.observations,
                 )
                 self.turn.sends.append((each.address, sent))
         for version, entry in self.turn.catalog.signal_starts.get(signal.name, ()):
-            if version.process in signal.started:
+            if signal.only or version.process in signal.started:
                 continue
             creation = version.create(entry, signal.variables, self.turn, effort=signal.effort)
             creation[1].header.cause = signal.cause
@@ -261,12 +287,8 @@ class Channel:
         started = []
         exclusive = bool(message.key) and not message.conversational
         for version, entry in self.turn.catalog.message_starts.get(message.name, ()):
-            if version.process in but:
+            if version.process in but or (exclusive and self._held(version.process)):
                 continue
-            if exclusive:
-                if self.states.get(self._row("held", version.process)):
-                    continue
-                self.hold(version.process)
             creation = version.create(
                 entry,
                 message.variables,
@@ -277,42 +299,36 @@ class Channel:
                 effort=message.effort,
             )
             creation[1].header.cause = message.cause
+            if exclusive:
+                self._claim(Hold(self.name, message.key, version.process, creation[1].instance))
             self.turn.sends.append(creation)
             started.append(version.process)
         return started
+
+    def _claim(self, hold: Hold) -> None:
+        """This router has started an instance for the key."""
+        self.hold(hold)
 
     def _fullness(self, allowance: int) -> str | None:
         """The limit that has been reached, in words."""
         if len(self.buffer) >= MAX_BUFFERED:
             return f"{MAX_BUFFERED:,} messages {self.name!r} with key {self.key!r} wait"
-        for row, limit, what in (
-            (_label("buffered", self.name), MAX_BUFFERED_OF_NAME, f"messages {self.name!r}"),
-            (BUFFERED, MAX_BUFFERED_IN_ALL, "messages"),
+        named = (label("buffered", self.name), f"messages {self.name!r}")
+        for row, what, count, size in (
+            (*named, MAX_BUFFERED_OF_NAME, MAX_BYTES_OF_NAME),
+            (BUFFERED, "messages", MAX_BUFFERED_IN_ALL, MAX_BYTES_IN_ALL),
         ):
-            if (count := _count(self.states, row)) >= limit * allowance:
-                return f"{count:,} {what} wait in one of the {ROUTERS} routers"
+            mark: Mark = self.states.get(row) or Mark(0)
+            if mark.count >= count * allowance:
+                return f"{mark.count:,} {what} wait in one of the {ROUTERS} routers"
+            if mark.size >= size * allowance:
+                return f"{mark.size:,} bytes of {what} wait in one of the {ROUTERS} routers"
         return None
 
-    def _make_room(self, from_model: bool) -> bool:
-        if not (fact := self._fullness(MODEL_ALLOWANCE if from_model else 1)):
-            return True
-        if not from_model:
-            raise Full("buffer-full", f"{fact}. Publish again once some are used or expire.")
-        which = f"{self.name!r} with key {self.key!r}"
-        if not self.buffer:
-            self.turn.lose(
-                "message-dropped", self.name, f"{fact}. The message {which} was dropped."
-            )
-            return False
-        self._take()
-        fate = f"Of those named {which}, the oldest was dropped."
-        self.turn.lose("message-dropped", self.name, f"{fact}. {fate}")
-        return True
-
     def _keep(self, message: Message, before: str | None = None) -> None:
-        key = _label("message", message.serial)
+        key, message = label("message", message.serial), replace(message, size=size_of(message))
         self.buffer.add(key, message, before)
-        _count_buffered(self.states, self.name, +1)
+        _count_buffered(self.states, message, +1)
         self.turn.timers[self.address, key, 0] = message.expires
 
     def _first(self) -> Message | None:
@@ -321,9 +337,9 @@ class Channel:
     def _take(self) -> Message:
         key, link = next(iter(self.buffer))
         self.buffer.remove(key)
-        _count_buffered(self.states, self.name, -1)
-        self.turn.timers[self.address, key, 0] = None
         assert link.message
+        _count_buffered(self.states, link.message, -1)
+        self.turn.timers[self.address, key, 0] = None
         return link.message
 
     def _drop_expired(self) -> None:

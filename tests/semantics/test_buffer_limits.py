@@ -6,6 +6,7 @@ import pytest
 
 from bpmn_iot import Full
 from bpmn_iot_engine import router
+from bpmn_iot_engine.queues import Mark
 from semantics.drawing import catch, message, process, start, throw
 
 RECEIVER = process("start wait", wait=catch(message("m", key="tower")))
@@ -53,7 +54,7 @@ def test_a_message_that_is_used_or_expires_makes_room_and_leaves_no_row(engine):
     assert engine.start("p", {"tower": first}).state == "COMPLETED"
     assert len(fill(engine, "m", ttl=10)) == 1
     engine.advance(11)
-    assert not [each for each in engine.contents()[0] if isinstance(each, router.Mark)]
+    assert not [each for each in engine.contents()[0] if isinstance(each, Mark)]
     assert len(fill(engine, "m")) == 2
 
 
@@ -65,12 +66,22 @@ def test_a_refused_message_can_be_repeated_with_its_idempotency_key(engine):
     assert engine.publish("m", key, idempotency_key="once") == "buffered"
 
 
-def test_models_have_room_that_clients_cannot_take_and_a_limit_too(engine, caplog):
+def test_models_have_room_that_clients_cannot_take_and_a_limit_too(engine):
     engine.draw(RECEIVER, SENDER)
     fill(engine, "m")
     thrown = [key for key, _ in zip(keys("m"), range(5), strict=False)][2:]
-    for key in thrown:
-        engine.start("q", {"tower": key})
+    throwers = [engine.start("q", {"tower": key}) for key in thrown]
     states = [engine.start("p", {"tower": key}).state for key in thrown]
     assert states == ["COMPLETED", "COMPLETED", "RUNNING"]
-    assert caplog.text.count(f"The message 'm' with key {thrown[-1]!r} was dropped") == 1
+    assert [len(each.incidents) for each in throwers] == [0, 0, 1]
+
+
+@pytest.mark.parametrize("limit", ["MAX_BYTES_OF_NAME", "MAX_BYTES_IN_ALL"])
+def test_bytes_are_bounded_too_and_one_message_always_fits(engine, monkeypatch, limit):
+    monkeypatch.setattr(router, limit, 5_000)
+    large = {"variables": {"image": "x" * 6_000}, "ttl": 10}
+    assert len(fill(engine, "m", **large)) == 1
+    with pytest.raises(Full, match="bytes of messages"):
+        engine.publish("m", next(keys("m")))
+    engine.advance(11)
+    assert len(fill(engine, "m")) == 2

@@ -243,11 +243,23 @@ def test_terminate_ends_only_its_own_instance_of_a_sub_process(engine):
     assert (done(instance), instance.state) == ("job s job s a", "COMPLETED")
 
 
+def test_an_undecided_condition_shows_until_it_is_decided_and_keeps_no_scope_from_ending(engine):
+    instance = engine.run("start job", given={"temp": "ERR"}, handler=on(when("temp > 30"), "a"))
+    assert "temp is 'ERR'" in instance.incidents[0].message
+    engine.set_variables(instance.id, {"temp": 20})
+    assert faults(instance) == []
+    engine.finish(instance, "job", temp="ERR")
+    assert (instance.state, faults(instance)) == ("COMPLETED", [])
+
+
 @pytest.mark.parametrize("condition", ["temp > 30", "${temp > 30}", "${reading.value > 30}"])
 def test_a_conditional_event_keeps_waiting_while_a_variable_is_missing(engine, condition):
     instance = engine.run("start hot", hot=catch(when(condition)))
-    engine.set_variables(instance.id, {"temp": "unknown", "reading": {}})
+    engine.set_variables(instance.id, {"temp": None})
     assert (instance.active, faults(instance)) == (["hot"], [])
+    engine.set_variables(instance.id, {"temp": "unknown", "reading": {}})
+    engine.retry(instance.incidents[0].id)
+    assert (instance.active, faults(instance)) == (["hot"], [("hot", "condition-not-boolean")])
     engine.set_variables(instance.id, {"temp": 31, "reading": {"value": 31}})
     assert instance.state == "COMPLETED"
 

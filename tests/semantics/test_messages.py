@@ -84,9 +84,7 @@ def test_a_repeated_id_is_a_duplicate_for_a_day(engine):
     assert instance.variables["log"] == [0, 2]
 
 
-def test_a_full_buffer_turns_a_client_away_and_drops_the_oldest_for_a_model(
-    engine, monkeypatch, caplog
-):
+def test_a_full_buffer_turns_a_client_away_and_keeps_its_oldest_for_a_model(engine, monkeypatch):
     monkeypatch.setattr(router, "MAX_BUFFERED", 2)
     sender = throw(message("reading", key='"north"')).reading(n="4")
     engine.draw(LOGGER, process("t", id="q", t=sender))
@@ -95,8 +93,7 @@ def test_a_full_buffer_turns_a_client_away_and_drops_the_oldest_for_a_model(
     with pytest.raises(Full):
         engine.publish("reading", "north", {"n": 3})
     engine.start("q")
-    assert logger(engine).variables["log"] == [2, 4]
-    assert "the oldest was dropped" in caplog.text
+    assert logger(engine).variables["log"] == [1, 2]
 
 
 def test_the_message_that_loses_at_a_gateway_keeps_its_place(engine):

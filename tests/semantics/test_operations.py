@@ -176,4 +176,4 @@ def test_a_suspended_instance_holds_only_so_many_signals(engine, run, monkeypatc
         engine.signal("s")
     engine.resume(instance.id)
     assert done(instance) == "edge edge"
-    assert "was dropped" in caplog.text
+    assert "was turned away" in caplog.text

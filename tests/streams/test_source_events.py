@@ -42,7 +42,7 @@ def started(engine):
 
 def test_a_repeated_reading_opens_no_duplicate_at_once_or_later(store):
     with deployed(starting(HOT), store=store) as engine:
-        engine.feed("alarm", timed(20, 35, 36, 20, 37))
+        engine.feed("alarm", timed(20, 35, 36, 37))
         finish_all(engine)
         engine.feed("alarm", timed(38))
         engine.advance(7200)

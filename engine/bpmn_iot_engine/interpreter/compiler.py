@@ -42,9 +42,12 @@ from bpmn_iot_engine.model import (
     LinkEvent,
     Node,
     Process,
+    SignalEvent,
 )
 from bpmn_iot_engine.state import Activation
+from bpmn_iot_engine.streams.catches import names_read
 from bpmn_iot_engine.streams.dataflow import compile_stages
+from bpmn_iot_engine.streams.model import Trigger
 
 _UNCONDITIONAL = (Kind.PARALLEL_GATEWAY, Kind.EVENT_GATEWAY)
 
@@ -117,10 +120,8 @@ class _Compiler:
         handlers.equip(inner, partial(self._add_step, inner))
         if node.body is not None:
             self._body(inner, node.body)
-        for definition in node.events:
-            if isinstance(definition, ConditionalEvent):
-                watched = self.program.watched.get(fragment, frozenset())
-                self.program.watched[fragment] = watched | definition.condition.variables
+        if names := _watched_names(node):
+            self.program.watched[fragment] = self.program.watched.get(fragment, frozenset()) | names
         return element
 
     def _body(self, scope: Element, body: Body) -> None:
@@ -255,6 +256,16 @@ class _Compiler:
             run.attempt(rest or event.finish, run.open(event, root))
 
         return self._step(f"{event.key}#trigger{index}", event.node.id, act)
+
+
+def _watched_names(node: Node) -> frozenset[str]:
+    """The variables that its conditions may read while it waits."""
+    names = [e.condition.variables for e in node.events if isinstance(e, ConditionalEvent)]
+    if any(isinstance(each, SignalEvent) for each in node.events):
+        read = (names_read(each) for each in node.operations if isinstance(each, Trigger))
+        # A name that stands alone is a record's.
+        names += [each for each in read if len(each) > 1]
+    return frozenset().union(*names)
 
 
 def _is_link_target(node: Node) -> bool:

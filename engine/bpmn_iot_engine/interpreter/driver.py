@@ -121,6 +121,8 @@ def end(run: Run, ending: Ending | None) -> None:
     state, header, root = run.state, run.state.header, run.activations[ROOT]
     if root.waits:
         waits.disarm_all(run, root)
+        for key in triggers.undecided(run, root):
+            run.close_incident(key)
     if root.done:
         root.done = []
     state.status = ending.status if ending else COMPLETED
@@ -130,7 +132,7 @@ def end(run: Run, ending: Ending | None) -> None:
     run.turn.summaries[header.id] = state
     if header.exclusive and header.business_key:
         release = Release(
-            header.exclusive, header.business_key, state.process, run.hop(), run.cause()
+            header.exclusive, header.business_key, state.process, run.hop(), run.cause(), header.id
         )
         run.send(router_for(release.name, release.key), release)
     if caller := header.caller:

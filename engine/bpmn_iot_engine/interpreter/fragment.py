@@ -6,12 +6,13 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from bpmn_iot_engine import commands as c
-from bpmn_iot_engine.ids import part_id, unknown
+from bpmn_iot_engine.ids import home_of_known, part_id, unknown
 from bpmn_iot_engine.interpreter import driver, effort, start_timers, waits
 from bpmn_iot_engine.interpreter.inputs import INPUTS, REQUESTS
 from bpmn_iot_engine.interpreter.program import PROCESS
 from bpmn_iot_engine.interpreter.run import Run
-from bpmn_iot_engine.router import Mark, router_for
+from bpmn_iot_engine.queues import Mark
+from bpmn_iot_engine.router import router_for
 from bpmn_iot_engine.state import (
     ROOT,
     RUNNING,
@@ -57,6 +58,12 @@ class Fragment:
                 return None
         elif isinstance(command, c.Quarantine):
             self._quarantine(states, command, turn)
+            return None
+        elif isinstance(command, c.Hold | c.Release):
+            # Only in this way does an edge's router hear of an instance that runs elsewhere.
+            edge = turn.catalog.edge
+            if edge and home_of_known(command.instance) not in edge.hosted:
+                turn.sends.append((router_for(command.name, command.key), command))
             return None
         else:
             start_timers.arm(self, states, turn)
@@ -196,6 +203,11 @@ def bounce(address: int, command: c.Command, turn: Turn) -> None:
     match command:
         case c.Offer(message=message):
             turn.sends.append((router_for(message.name, message.key), c.Return(message)))
+        case c.TurnedAway():
+            why = f"{command.reason} Its thrower, instance {command.instance}, is gone."
+            turn.lose("turned-away", command.element, why)
+        case c.Faults(errors=errors) if errors:
+            turn.lose("turned-away", command.stage, command.message, errors)
         case c.JobCommand():
             raise unknown("job", part_id(command.instance, address, command.key))
         case c.Retry():

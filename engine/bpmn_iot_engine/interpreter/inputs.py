@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from bpmn_iot_engine import commands as c
+from bpmn_iot_engine import refusals
 from bpmn_iot_engine.errors import Conflict
 from bpmn_iot_engine.ids import part_id, unknown
 from bpmn_iot_engine.interpreter import (
@@ -11,16 +12,21 @@ from bpmn_iot_engine.interpreter import (
     driver,
     effort,
     jobs,
+    observations,
     peers,
     propagation,
+    resending,
     triggers,
+    waits,
     writes,
 )
 from bpmn_iot_engine.interpreter.run import Run, scopes_of
+from bpmn_iot_engine.model import SignalEvent
 from bpmn_iot_engine.router import router_for
 from bpmn_iot_engine.state import ROOT, Activation, Ending, Status
 
 MAX_HELD = 1_000
+_Endless = c.Signal | c.CalledSignalled | c.CalledEscalated
 
 _ACTIVE = (Status.NOTSTARTED, Status.RUNNING, Status.SUSPEND)
 # An operator's action: the states that allow it, and the state that it leads to.
@@ -84,6 +90,9 @@ def _replay_held(run: Run) -> None:
 def _cancel(run: Run, command: c.Cancel) -> None:
     if command.by_caller and run.state.status not in _ACTIVE:
         return
+    # Nothing else is left to cancel of an instance that has ended.
+    if not command.by_caller and resending.give_up(run) and run.state.status not in _ACTIVE:
+        return
     _transition(run, "cancel")
     triggers.stop(run, Ending(Status.CANCEL))
     _replay_held(run)
@@ -129,6 +138,8 @@ def _retry_here(run: Run, key: int, force: bool) -> None:
     run.history.append((incident.element, "retried", ""))
     activation = run.activations[incident.activation]
     _fill_locals(run, activation)
+    if not incident.steps:
+        triggers.look_again(run, activation)
     if incident.write:
         writes.prepare_retry(activation, force)
     run.agenda.extend((run.fragment.program.steps[step], activation) for step in incident.steps)
@@ -146,14 +157,32 @@ def _hold(run: Run, command: c.Command) -> bool:
     if run.state.status is not Status.SUSPEND:
         return False
     # A wait gets one timer or offer at a time, but there is no end to these.
-    endless = isinstance(command, c.Signal | c.CalledSignalled | c.CalledEscalated)
-    if endless and len(run.state.held) >= MAX_HELD:
-        what = f"A signal or escalation was dropped: {MAX_HELD} are held already."
-        why = f"Suspended instance {run.state.header.id}: {what}"
-        run.turn.lose("signal-dropped", run.fragment.version.process, why)
+    if isinstance(command, _Endless) and len(run.state.held) >= MAX_HELD:
+        _turn_away(run, command)
     else:
         run.state.held.append(command)
     return True
+
+
+def _turn_away(run: Run, command: _Endless) -> None:
+    state = run.state
+    thrown: c.Refusable
+    match command:
+        case c.Signal(thrower=thrower):
+            event = waits.definition_of(run, state.waits[command.wait])
+            assert isinstance(event, SignalEvent)
+            only = c.Subscriber(command.instance, run.fragment.address, command.wait)
+            thrown = c.Broadcast(event.name, command.variables, thrower=thrower, only=only)
+            what = "A reading" if event.from_source else f"The signal {event.name!r}"
+        case c.CalledSignalled(signal=signal):
+            thrown, thrower, what = command, signal.thrower, f"The signal {signal.name!r}"
+        case c.CalledEscalated():
+            thrown, thrower, what = command, command.thrown.thrower, "An escalation"
+    reason = (
+        f"{what} was turned away: the suspended instance {state.header.id} holds {MAX_HELD:,} "
+        "triggers already."
+    )
+    refusals.turn_away(run.turn, thrown, thrower, state.process, reason)
 
 
 def _fire_timer(run: Run, command: c.FireTimer) -> None:
@@ -179,7 +208,12 @@ def _offer(run: Run, command: c.Offer) -> None:
 
 
 def _signal(run: Run, command: c.Signal) -> None:
-    if (wait := run.state.waits.get(command.wait)) and not _hold(run, command):
+    if command.observations:
+        for signal in observations.signals(run, command):
+            _signal(run, signal)
+            if run.state.status is Status.RUNNING:
+                driver.run_agenda(run)
+    elif (wait := run.state.waits.get(command.wait)) and not _hold(run, command):
         effort.inherit(run, command.cause, command.effort)
         triggers.fire(run, wait, command.variables)
 
@@ -201,6 +235,12 @@ def _called_signalled(run: Run, command: c.CalledSignalled) -> None:
     if signal.name in run.state.signals and not _hold(run, command):
         effort.inherit(run, signal.cause, signal.effort)
         triggers.fire_signal(run, signal)
+
+
+def _duplicate(run: Run, command: c.Duplicate) -> None:
+    if command.other not in run.state.duplicates:
+        run.state.duplicates += (command.other,)
+        run.note("duplicate-found", command.other)
 
 
 def _continue(run: Run, command: c.Continue) -> None:
@@ -278,4 +318,7 @@ INPUTS: dict[type, Callable[[Run, Any], None]] = {
     c.CalledEscalated: _called_escalated,
     c.CalledSignalled: _called_signalled,
     c.Relay: _relay,
+    c.TurnedAway: resending.keep,
+    c.Resend: resending.resend,
+    c.Duplicate: _duplicate,
 }

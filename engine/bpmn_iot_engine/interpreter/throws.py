@@ -8,6 +8,7 @@ from bpmn_iot_engine.commands import (
     Message,
     Publish,
     Terminate,
+    Thrower,
     Thrown,
     Variables,
 )
@@ -81,7 +82,7 @@ def emit(
                 message = messages[definition]
                 run.send(router_for(message.name, message.key), Publish(message, from_model=True))
             case SignalEvent(name=name):
-                _signal(run, name, variables)
+                _signal(run, thrower, name, variables)
             case _ if not thrower.closed:
                 _act_on_scope(run, thrower, definition, variables)
 
@@ -89,14 +90,19 @@ def emit(
 def _message(run: Run, scope: Activation, event: MessageEvent, variables: Variables) -> Message:
     key, conversational = waits.correlation_key(run, event, scope)
     expires, effort = run.turn.now + event.ttl, run.hop()
-    return Message(
-        event.name, key, dict(variables), expires, conversational, effort=effort, cause=run.cause()
-    )
+    message = Message(event.name, key, dict(variables), expires, conversational, effort=effort)
+    message.cause, message.thrower = run.cause(), _thrower(run, scope)
+    return message
 
 
-def _signal(run: Run, name: str, variables: Variables) -> None:
+def _thrower(run: Run, activation: Activation) -> Thrower:
+    return Thrower(run.elements[activation.element].node.id, run.state.header.id)
+
+
+def _signal(run: Run, thrower: Activation, name: str, variables: Variables) -> None:
     header = run.state.header
     signal = Broadcast(name, dict(variables), header.id, run.hop(), run.cause())
+    signal.thrower = _thrower(run, thrower)
     if caller := header.caller:
         signal.caller = (caller.instance, caller.address)
         propagation.tell_caller(run, CalledSignalled(caller.instance, signal))
@@ -110,7 +116,8 @@ def _act_on_scope(
     scope = run.activations[thrower.parent]
     match definition:
         case EscalationEvent(code=code):
-            propagation.throw(run, thrower, Thrown("escalation", code, variables=dict(variables)))
+            thrown = Thrown("escalation", code, "", dict(variables), _thrower(run, thrower))
+            propagation.throw(run, thrower, thrown)
         case ErrorEvent(code=code):
             propagation.throw(run, thrower, Thrown("error", code, variables=dict(variables)))
         case CompensateEvent():

@@ -6,11 +6,12 @@ from bpmn_iot_engine import timers
 from bpmn_iot_engine.commands import Broadcast, Variables
 from bpmn_iot_engine.interpreter import lifecycle, peers, waits
 from bpmn_iot_engine.interpreter.program import Element
-from bpmn_iot_engine.interpreter.run import Fault, Run
+from bpmn_iot_engine.interpreter.run import Fault, Run, unexpected
 from bpmn_iot_engine.model import ConditionalEvent, Kind, MessageEvent, TimerEvent
 from bpmn_iot_engine.state import ROOT, Activation, Ending, Wait
 
 _CONDITION_ROUNDS = 100
+_UNDECIDED = "condition-not-boolean"
 
 
 def await_own(element: Element, run: Run, activation: Activation) -> None:
@@ -141,14 +142,34 @@ def _has_become_true(run: Run, wait: Wait) -> bool:
     definition = waits.definition_of(run, wait)
     assert isinstance(definition, ConditionalEvent)
     owner, event = run.activations[wait.owner], run.elements[wait.element]
+    condition, variables = definition.condition, run.visible(owner)
     try:
-        holds = run.evaluate(definition.condition, run.visible(owner)) is True
+        found = run.evaluate(condition, variables)
     except Fault as fault:
-        if not owner.incidents:
+        if not any(run.state.incidents[key].steps for key in owner.incidents):
             run.park(fault, event.steps["look"], owner)
         return False
-    held, wait.holds = wait.holds, holds
-    return holds and not held
+    awaits_variable = found is None and any(variables.get(n) is None for n in condition.variables)
+    shown = [
+        key for key in undecided(run, owner) if run.state.incidents[key].element == event.node.id
+    ]
+    if type(found) is bool or awaits_variable:
+        for key in shown:
+            run.close_incident(key)
+    elif not shown:
+        why = unexpected(_UNDECIDED, "true or false", condition, found, variables)
+        run.raise_incident(owner, event.node.id, why.code, str(why))
+    held, wait.holds = wait.holds, found is True
+    return wait.holds and not held
+
+
+def undecided(run: Run, owner: Activation) -> list[int]:
+    """The incidents of its conditional events that are neither true nor false.
+
+    These hold no token: the event goes on waiting, and its scope may end.
+    """
+    incidents = ((key, run.state.incidents[key]) for key in owner.incidents)
+    return [key for key, each in incidents if each.code == _UNDECIDED and not each.steps]
 
 
 def look_again(run: Run, owner: Activation) -> None:

@@ -72,7 +72,7 @@ def _prepare(run: Run, owner: Activation, event: Element, index: int) -> Wait | 
         case SignalEvent(from_source=True, key=match):
             key = run.text(match, run.visible(owner), "the key of a source") if match else ""
             key = with_plain_spaces(key)
-            wait.channels = (source_channel(run.state.version, key),)
+            wait.channels, wait.since = (source_channel(run.state.version, key),), run.turn.now
         case SignalEvent() | ConditionalEvent():
             pass
         case _:

@@ -23,7 +23,7 @@ from bpmn_iot_engine.model import (
     Node,
     Process,
 )
-from bpmn_iot_engine.streams import ends, events, joins, model, operators, windows
+from bpmn_iot_engine.streams import catches, ends, joins, model, operators, starts, windows
 from bpmn_iot_engine.streams.context import Operator
 from bpmn_iot_engine.streams.sources import Source
 
@@ -216,28 +216,45 @@ class _Builder:
 
     def source_event(self, node: Node) -> None:
         assert node.source
-        source = last = self.stage(node, operator=Source(node.source))
-        key = None
+        key = variable("key") if node.source.key else None
+        fire: starts.Start | catches.Catch
+        if isinstance(node.events[0], MessageEvent):
+            fire, reader = starts.Start(node, key), Source(node.source)
+        else:
+            fire = catches.Catch(node, key)
+            reader = catches.CatchSource(node.source, fire)
+        source = last = self.stage(node, operator=reader)
         if node.source.key:
-            source.mappings, key = (Assignment("key", node.source.key),), variable("key")
-        is_start = isinstance(node.events[0], MessageEvent)
-        # A token that comes while the condition holds, or the silence lasts, is not left waiting.
-        waits_once = node.interrupting and not is_start
-        fire = self.stage(node, "event", events.Fire(node, key, repeats=not node.interrupting))
+            source.mappings = (Assignment("key", node.source.key),)
+        event = self.stage(node, "event", fire)
         for operation in node.operations:
             assert isinstance(operation, model.Window | model.Trigger | model.Silence)
-            operation = replace(operation, key=key)
-            if isinstance(operation, model.Silence):
-                stage = self.stage(node, "silence", operators.Silence(operation, waits_once))
-                self.connect(source, stage)
-                self.connect(stage, fire)
-                continue
-            operator = operator_for(operation, node)
-            name = operator.kind
-            if isinstance(operation, model.Trigger) and waits_once and not operation.reset:
-                operator = operators.Level(model.Filter(condition=operation.condition))
+            operator = _event_operator(replace(operation, key=key), node, fire)
+            name = "trigger" if isinstance(operation, model.Trigger) else operator.kind
             stage = self.stage(node, name, operator)
-            self.connect(last, stage)
-            last = stage
+            if isinstance(operation, model.Silence):
+                self.connect(source, stage)
+                self.connect(stage, event)
+            else:
+                self.connect(last, stage)
+                last = stage
         if last is not source or not node.operations:
-            self.connect(last, fire)
+            self.connect(last, event)
+
+
+def _event_operator(
+    operation: model.Operation, node: Node, fire: starts.Start | catches.Catch
+) -> Operator:
+    # A token that comes while the condition holds, or the silence lasts, is not left waiting.
+    waits_once = node.interrupting
+    if isinstance(operation, model.Trigger):
+        if isinstance(fire, starts.Start):
+            return starts.StartTrigger(operation, fire)
+        if waits_once and not operation.reset:
+            return catches.CatchLevel(operation, fire)
+        return catches.CatchTrigger(operation, fire)
+    if isinstance(operation, model.Silence):
+        if isinstance(fire, starts.Start):
+            return starts.StartSilence(operation, fire)
+        return operators.Silence(operation, repeats=waits_once)
+    return operator_for(operation, node)

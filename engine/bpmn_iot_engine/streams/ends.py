@@ -1,6 +1,6 @@
 """The operators through which records leave a lane: to a device, a process or another lane."""
 
-from bpmn_iot_engine.commands import Answers, Broadcast, Message, Publish, Variables
+from bpmn_iot_engine.commands import Answers, Broadcast, Message, Publish, Thrower, Variables
 from bpmn_iot_engine.model import MessageEvent, Node, SignalEvent
 from bpmn_iot_engine.router import router_for
 from bpmn_iot_engine.streams.context import Context, Items, Operator
@@ -76,25 +76,27 @@ class Throw(Operator):
 
     def process(self, items: Items, context: Context) -> Items:
         sends = context.turn.sends
+        thrower = Thrower(context.stage, address=context.fragment.address)
         for event in self.events:
             if isinstance(event, SignalEvent):
                 for _, record in items:
-                    signal = Broadcast(event.name, self._variables(record, context))
+                    signal = Broadcast(
+                        event.name, self._variables(record, context), thrower=thrower
+                    )
                     sends.append((router_for(event.name, None), signal))
             elif isinstance(event, MessageEvent):
                 expires = context.turn.now + event.ttl if event.ttl else 0
                 for (_, record), key in zip(*keyed(event.key, items, context), strict=True):
                     variables = self._variables(record, context)
-                    publish(Message(event.name, key_text(key), variables, expires), context)
+                    message = Message(
+                        event.name, key_text(key), variables, expires, thrower=thrower
+                    )
+                    publish = Publish(message, from_model=True)
+                    sends.append((router_for(event.name, message.key), publish))
         return items
 
     def _variables(self, record: Variables, context: Context) -> Variables:
         return parameters(self.inputs, record, context) if self.inputs else record
-
-
-def publish(message: Message, context: Context) -> None:
-    address = router_for(message.name, message.key)
-    context.turn.sends.append((address, Publish(message, from_model=True)))
 
 
 class Crossing(Operator):

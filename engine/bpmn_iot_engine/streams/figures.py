@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from bpmn_iot_engine.commands import Firing, Waiting
+from bpmn_iot_engine.firings import NAMED
 from bpmn_iot_engine.streams.context import SECOND, Items
 from bpmn_iot_engine.streams.losses import LOSS_COUNTERS
 from bpmn_iot_engine.streams.state import Overview, StageState
@@ -47,6 +49,9 @@ class OperatorFigures:
     last_error: str | None = None
     last_error_time: float | None = None
     recent: list[Recent] = field(default_factory=list)
+    # Of a start event: its firings that wait for their key's instance to end, and the oldest.
+    waiting: int = 0
+    waiting_firings: list[Firing] = field(default_factory=list)
 
 
 def note_recent(state: StageState, items: Items) -> None:
@@ -66,6 +71,13 @@ def _abridged(value: Any, depth: int = 0) -> Any:
         return [_abridged(item, depth + 1) for item in value[:_MAX_FIELDS]]
     entries = zip(range(_MAX_FIELDS), value.items(), strict=False)
     return {name[:_MAX_TEXT]: _abridged(item, depth + 1) for _, (name, item) in entries}
+
+
+def note_waiting(state: StageState, news: Waiting) -> None:
+    if news.count:
+        state.waiting[news.router] = news
+    else:
+        state.waiting.pop(news.router, None)
 
 
 def note_rate(state: StageState, now: float) -> None:
@@ -105,6 +117,9 @@ def figures_of(
             figures.received, figures.emitted = state.counters.received, state.counters.emitted
             figures.keys, figures.rate = state.keys, _rate(state, now)
             figures.recent = [Recent(time / SECOND, record) for time, record in state.recent]
+            figures.waiting = sum(each.count for each in state.waiting.values())
+            named = (firing for each in state.waiting.values() for firing in each.oldest)
+            figures.waiting_firings = sorted(named, key=lambda each: each.since)[:NAMED]
     return list(found.values())
 
 

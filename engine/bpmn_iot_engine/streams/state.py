@@ -159,6 +159,8 @@ class StageState(Record):
     position: Any = None
     # Of an event's source: when its newest reading was measured or published.
     observed: float | None = None
+    # Of an event's trigger: records have lacked some of its names, so the instances judge them.
+    needs_variables: bool = False
     # Of a start event: what each router has last said of the firings that wait there.
     waiting: dict[str, Waiting] = field(default_factory=dict)
 

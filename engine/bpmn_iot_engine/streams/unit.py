@@ -19,6 +19,7 @@ from bpmn_iot_engine.errors import Conflict, Full
 from bpmn_iot_engine.model import GATEWAYS
 from bpmn_iot_engine.streams import figures, losses
 from bpmn_iot_engine.streams.buffers import BACKLOG, Waiting
+from bpmn_iot_engine.streams.catches import CatchSource
 from bpmn_iot_engine.streams.columns import passing, verdicts
 from bpmn_iot_engine.streams.context import Context, Items
 from bpmn_iot_engine.streams.dataflow import Exit, Stage
@@ -129,6 +130,12 @@ class _Step:
                 stage = stages[command.stage]
                 assert isinstance(stage.operator, Call)
                 self._emit(stage, stage.operator.answer(command, self.open(stage)[0]))
+            case c.Waiting(stage=name):
+                figures.note_waiting(self.overview.stages[name], command)
+            case c.Faults():
+                context = self.open(stages[command.stage])[0]
+                context.counters.late += command.late
+                context.fail(command.message, command.errors)
             case c.FireTimer():
                 stage = self._woken(command)
                 self._emit(stage, stage.operator.wake(self.open(stage)[0]))
@@ -148,7 +155,10 @@ class _Step:
         assert isinstance(stage.operator, Source)
         if command.session:
             state.position = command.position
-        items = stage.operator.admit(command.readings, command.replay, context)
+        if isinstance(stage.operator, CatchSource):
+            items = stage.operator.observe(command, context)
+        else:
+            items = stage.operator.admit(command.readings, command.replay, context)
         state.counters.received += len(command.readings) + command.undecodable
         state.counters.undecodable += command.undecodable
         state.counters.dropped += command.dropped

@@ -1,0 +1,88 @@
+"""The firings of a sensor start event that wait in a router, because their key is held.
+
+They lie beside the hold, so the step that frees a key also starts its next instance, in whatever
+version is the newest by then. A key has at most two: one for its readings and one for its silence.
+The source withdraws a firing when its cause is over, and is told what waits, for its figures.
+"""
+
+from collections.abc import Iterable
+from itertools import islice
+
+from msgspec.structs import replace
+
+from bpmn_iot_engine.commands import Firing, Handover, Item, Message, Recall, Waiting
+from bpmn_iot_engine.queues import Queue, QueueLink, label
+from bpmn_iot_engine.turn import States, Turn
+
+# How many of them each router names. The rest are counted.
+NAMED = 10
+
+
+class WaitingFirings:
+    """Those of one start event in one router, oldest first."""
+
+    def __init__(self, address: int, states: States, turn: Turn, name: str) -> None:
+        self._address, self._states, self._turn, self._name = address, states, turn, name
+        self._queue = Queue(states, label("firings", name))
+
+    def keep(self, message: Message) -> None:
+        """It takes the place of an earlier one with the same key and cause."""
+        assert message.firing
+        row = self._row(message.key, message.firing.silence)
+        link: QueueLink | None = self._states.get(row)
+        if link and link.message:
+            link.message = replace(message, firing=link.message.firing)
+        else:
+            self._queue.add(row, message)
+            self._report()
+
+    def withdraw(self, keys: Iterable[str], silence: bool) -> None:
+        if self._queue:
+            rows = {self._row(key, silence): None for key in keys}
+            self._remove([row for row in rows if self._states.get(row)])
+
+    def take(self, key: str) -> Message | None:
+        """Remove the key's oldest."""
+        if not self._queue:
+            return None
+        links = {row: self._states.get(row) for row in (self._row(key, s) for s in (False, True))}
+        rows = [row for row, link in links.items() if link]
+        oldest = sorted(rows, key=lambda row: _firing(links[row]).since)[:1]
+        return next(iter(self._remove(oldest)), None)
+
+    def recall(self, command: Recall) -> None:
+        """A trigger that starts empty would never withdraw them, so it gets their records back."""
+        if command.stage is not None:
+            rows = [row for row, link in self._queue if not _firing(link).silence]
+            items: list[Item] = [
+                (round(self._turn.now * 1e6), record)
+                for message in self._remove(rows)
+                for record in message.variables.values()
+            ]
+            if items:
+                self._turn.sends.append((command.address, Handover({command.stage: items})))
+        self._report()
+
+    def _row(self, key: str, silence: bool) -> str:
+        return label("firing", self._name, key, silence)
+
+    def _remove(self, rows: list[str]) -> list[Message]:
+        messages = [message for row in rows if (message := self._queue.remove(row).message)]
+        if messages:
+            self._report()
+        return messages
+
+    def _report(self) -> None:
+        catalog = self._turn.catalog
+        router = f"{'edge' if catalog.edge else 'cluster'}{self._address}"
+        oldest = [_firing(link) for _, link in islice(self._queue, NAMED)]
+        for version, entry in catalog.message_starts.get(self._name, ()):
+            for stage in version.program.stages:
+                if stage.operator.kind == "event" and stage.node.events[0] == entry.trigger:
+                    news = Waiting(stage.id, router, len(self._queue), oldest)
+                    self._turn.sends.append((version.base + stage.lane, news))
+
+
+def _firing(link: QueueLink) -> Firing:
+    assert link.message and link.message.firing
+    return link.message.firing

@@ -1,0 +1,110 @@
+"""Which of the records that an event's source offers fire that event in one instance.
+
+streams/catches.py is the source's side. A record is ignored if it was observed before the wait
+began. If the source has left the condition to the instances, a name in it is the record's field if
+there is one, and otherwise the instance's variable. Each wait then keeps its own latches.
+"""
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from bpmn_iot_engine.commands import Faults, Signal, Variables
+from bpmn_iot_engine.feel import Expression
+from bpmn_iot_engine.interpreter.run import Fault, Run, describe
+from bpmn_iot_engine.state import SUSPEND, Wait
+from bpmn_iot_engine.streams.catches import names_read
+from bpmn_iot_engine.streams.keys import key_text
+from bpmn_iot_engine.streams.model import Trigger
+
+# Seconds by which a record may seem to precede a wait: rounding, and another server's clock.
+_SAME_LANE, _OTHER_LANE = 1e-5, 0.25
+
+
+def signals(run: Run, command: Signal) -> Iterator[Signal]:
+    """One for each firing. Take each before asking for the next, since it may end the wait."""
+    if (wait := run.state.waits.get(command.wait)) is None:
+        return
+    assert command.thrower
+    node, judge = run.elements[wait.element].node, _Judge(run, wait)
+    assert node.source
+    # After the clock has been set back, the wait would be deaf until the clock caught up.
+    since = wait.since if wait.since <= run.turn.now else 0
+    since -= _SAME_LANE if command.thrower.address == run.fragment.address else _OTHER_LANE
+    late = 0
+    for each in command.observations:
+        if command.wait not in run.state.waits or (node.interrupting and _is_held(run, wait)):
+            break
+        if each.time < since:
+            late += 1
+        elif each.fires or judge.fires(each.record):
+            variables = {node.source.result or node.id: each.record}
+            yield Signal(command.instance, command.wait, variables, thrower=command.thrower)
+    stage, address = command.thrower.element, command.thrower.address
+    if judge.errors:
+        run.send(address, Faults(stage, judge.last_error, errors=judge.errors))
+    if late and node.source.time:
+        # Its device's clock may be slow, which must not pass unseen.
+        why = f"By its own time, a reading is older than the wait of instance {command.instance}."
+        run.send(address, Faults(stage, why, late=late))
+
+
+def _is_held(run: Run, wait: Wait) -> bool:
+    """Whether a firing of this wait is kept for the resume."""
+    held = run.state.held if run.state.status is SUSPEND else ()
+    return any(type(each) is Signal and each.wait == wait.key for each in held)
+
+
+class _Judge:
+    """The event's trigger, as one wait has it."""
+
+    def __init__(self, run: Run, wait: Wait) -> None:
+        self._run, self._wait, self._node = run, wait, run.elements[wait.element].node
+        self.errors, self.last_error = 0, ""
+
+    def fires(self, record: Variables) -> bool:
+        run, wait, node = self._run, self._wait, self._node
+        trigger = next(each for each in node.operations if isinstance(each, Trigger))
+        # A record with none of the names, such as a heartbeat, must not be judged by variables.
+        variables: Any = run.visible(run.activations[wait.owner])
+        scope = record if names_read(trigger).isdisjoint(record) else ChainMap(record, variables)
+        holds = self._verdict(trigger.condition, record, scope, counts=True)
+        if node.interrupting and not trigger.reset:
+            return holds is True
+        key = key_text(record["key"]) if node.source and node.source.key else ""
+        if key not in wait.latched:
+            if holds:
+                wait.latched[key] = None
+            return holds is True
+        if not holds and (
+            self._verdict(trigger.reset, record, scope, counts=holds is not None)
+            if trigger.reset
+            else holds is False
+        ):
+            del wait.latched[key]
+        return False
+
+    def _verdict(
+        self, condition: Expression, record: Variables, scope: Mapping[str, Any], counts: bool
+    ) -> bool | None:
+        names = sorted(condition.variables)
+        try:
+            found = self._run.evaluate(condition, scope)
+        except Fault as fault:
+            why = str(fault)
+        else:
+            if type(found) is bool:
+                return found
+            # A field that is null is a device's way to say that it has no value.
+            counts &= all(record.get(name, 0) is not None for name in names)
+            facts = ", ".join(
+                f"{name} is {describe(scope[name])}"
+                if name in scope
+                else f"{name} is no field and no variable"
+                for name in names
+            )
+            why = f"`{condition.text}` is neither true nor false for a record: {facts}."
+        if counts:
+            self.errors += 1
+            self.last_error = f"In instance {self._run.state.header.id}, {why}"
+        return None

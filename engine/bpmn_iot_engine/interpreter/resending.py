@@ -1,0 +1,82 @@
+"""The incident of a message, signal or escalation that a limit has turned away, and its retry.
+
+The token has moved on by the time that the news comes, and the instance may have ended. So the
+incident holds no token, lies at home, and outlasts the instance's end. One element has one such
+incident, which gathers all that was turned away in the order of the throws.
+"""
+
+from msgspec.structs import replace
+
+from bpmn_iot_engine import commands as c
+from bpmn_iot_engine.interpreter.run import Run
+from bpmn_iot_engine.refusals import size_of
+from bpmn_iot_engine.router import router_for
+from bpmn_iot_engine.state import ROOT
+
+CODE = "turned-away"
+# What one incident keeps for its retry.
+MAX_KEPT, MAX_KEPT_BYTES = 10_000, 16 * 2**20
+
+
+def keep(run: Run, news: c.TurnedAway) -> None:
+    state, root = run.state, run.activations[ROOT]
+    key = next((key for key in _keys(run) if state.incidents[key].element == news.element), None)
+    kept = state.incidents[key].command if key else c.Resend(news.instance, [])
+    assert isinstance(kept, c.Resend)
+    if len(kept.thrown) >= MAX_KEPT or kept.size >= MAX_KEPT_BYTES:
+        _lose(run, news.element, f"{news.reason} Its incident can keep no more.", 1)
+        return
+    if key is None:
+        run.raise_incident(root, news.element, CODE, f"{news.reason} A retry sends it again.")
+        key = root.incidents[-1]
+    incident = state.incidents[key]
+    kept.thrown.append(_postponed(news.thrown, -run.turn.now))
+    kept.size += size_of(news.thrown)
+    if (count := len(kept.thrown)) > 1:
+        incident.message = f"{news.reason} A retry sends all {count:,} that were turned away again."
+    incident.command = kept
+    run.turn.incidents[incident.id] = incident
+
+
+def resend(run: Run, kept: c.Resend) -> None:
+    for thrown in kept.thrown:
+        match thrown:
+            case c.Publish(message=message):
+                address = router_for(message.name, message.key)
+            case c.Broadcast():
+                address = router_for(thrown.name, thrown.key)
+            case _:
+                assert run.state.header.caller
+                address = run.state.header.caller.address
+        run.send(address, _postponed(thrown, run.turn.now))
+
+
+def give_up(run: Run) -> bool:
+    """Close these incidents without a retry. Return whether there were any."""
+    keys = _keys(run)
+    for key in keys:
+        incident = run.state.incidents[key]
+        kept, incident.command = incident.command, None
+        assert isinstance(kept, c.Resend)
+        run.close_incident(key)
+        run.history.append((incident.element, "given-up", ""))
+        why = "A cancel gave up what a limit had turned away."
+        _lose(run, incident.element, why, len(kept.thrown))
+    return bool(keys)
+
+
+def _keys(run: Run) -> list[int]:
+    return [key for key in run.activations[ROOT].incidents if run.state.incidents[key].code == CODE]
+
+
+def _lose(run: Run, element: str, why: str, count: int) -> None:
+    state = run.state
+    run.turn.lose(CODE, f"{state.process}/{element}", f"Instance {state.header.id}: {why}", count)
+
+
+def _postponed(thrown: c.Refusable, seconds: float) -> c.Refusable:
+    """A message's time to live does not run while an incident keeps it."""
+    if not isinstance(thrown, c.Publish):
+        return thrown
+    message = replace(thrown.message, expires=thrown.message.expires + seconds)
+    return replace(thrown, message=message)

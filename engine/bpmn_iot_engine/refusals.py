@@ -1,0 +1,31 @@
+"""Telling a thrower that a limit has turned its message, signal or escalation away.
+
+A throw does not wait for its delivery, so the news comes later. An instance makes an incident of
+it (interpreter/resending.py), and a stage of a stream counts an error.
+"""
+
+from msgspec import msgpack
+
+from bpmn_iot_engine.commands import Faults, Refusable, Thrower, TurnedAway
+from bpmn_iot_engine.ids import home_of_known
+from bpmn_iot_engine.turn import Turn
+
+_encode = msgpack.Encoder(enc_hook=str).encode
+
+
+def size_of(value: object) -> int:
+    """About the bytes that it takes in a store."""
+    return len(_encode(value))
+
+
+def turn_away(
+    turn: Turn, thrown: Refusable, thrower: Thrower | None, subject: str, reason: str
+) -> None:
+    """Without a thrower it came from a client that has its answer already, and is a loss."""
+    if thrower is None:
+        turn.lose("turned-away", subject, reason)
+    elif thrower.instance:
+        news = TurnedAway(thrower.instance, thrower.element, reason, thrown)
+        turn.sends.append((home_of_known(thrower.instance), news))
+    else:
+        turn.sends.append((thrower.address, Faults(thrower.element, reason, errors=1)))

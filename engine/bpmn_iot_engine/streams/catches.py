@@ -1,0 +1,128 @@
+"""The stages of an event that running instances wait for: a catch, a boundary or a sub-process's.
+
+They offer records to the instances, each with the time at which it was observed, and an instance
+ignores those from before its wait (interpreter/observations.py). The source judges a condition
+once for all instances, and offers only what fires, until a record has some of the condition's
+names and lacks others. Those may be variables, so from then on each instance judges every record.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import groupby
+from operator import itemgetter
+
+from bpmn_iot_engine.commands import Broadcast, Ingest, Item, Observation, Thrower
+from bpmn_iot_engine.feel import Expression
+from bpmn_iot_engine.model import Node, SignalEvent
+from bpmn_iot_engine.router import router_for
+from bpmn_iot_engine.streams import model
+from bpmn_iot_engine.streams.context import SECOND, Context, Items, micros
+from bpmn_iot_engine.streams.events import Fire
+from bpmn_iot_engine.streams.keys import key_text, keyed
+from bpmn_iot_engine.streams.operators import Level, Trigger
+from bpmn_iot_engine.streams.sources import Source
+from bpmn_iot_engine.streams.state import overview_key
+
+_MILLISECOND = 1_000
+
+
+class CatchSource(Source):
+    def __init__(self, settings: model.Source, catch: "Catch") -> None:
+        super().__init__(settings)
+        self._has_window = catch.has_window
+
+    def observe(self, command: Ingest, context: Context) -> Items:
+        """Admit the readings. Unless a window needs their times, each gets that of its observation.
+
+        That is its own time, or else when it was published. A replay's is always the present.
+        """
+        has_own_times = bool(self.settings.time or self.settings.envelope) and not command.replay
+        published = command.published or [context.turn.now] * len(command.readings)
+        items: list[Item] = []
+        for moment, run in groupby(zip(published, command.readings, strict=True), itemgetter(0)):
+            for time, record in self.admit([each for _, each in run], command.replay, context):
+                observed = _latest_meant(time) if has_own_times else micros(moment)
+                context.state.observed = observed / SECOND
+                items.append((time if self._has_window else observed, record))
+        return items
+
+
+def _latest_meant(time: int) -> int:
+    """A device that counts whole seconds, or milliseconds, means any moment within that one."""
+    return time + (SECOND if time % SECOND == 0 else _MILLISECOND) - 1
+
+
+class Catch(Fire):
+    """The last stage of such an event."""
+
+    def __init__(self, node: Node, key: Expression | None) -> None:
+        super().__init__(node, key)
+        assert isinstance(node.events[0], SignalEvent)
+        self._event, self._source, self._repeats = node.events[0], node.id, not node.interrupting
+
+    def fire(self, items: Items, context: Context, silence: bool = False) -> None:
+        self._offer(items, context, fires=True, at=context.turn.now if silence else None)
+
+    def judge(
+        self,
+        names: frozenset[str],
+        trigger: Callable[[Items, Context], Items],
+        items: Items,
+        context: Context,
+    ) -> Items:
+        """Fire for what `trigger` passes, or let the instances judge. It reads `names`."""
+        state = context.state
+        if len(names) > 1 and not state.needs_variables:
+            state.needs_variables = any(
+                not (each.keys() >= names or names.isdisjoint(each)) for _, each in items
+            )
+        if state.needs_variables:
+            self._offer(items, context, fires=False)
+            return []
+        self.fire(fired := trigger(items, context), context)
+        return fired
+
+    def _offer(self, items: Items, context: Context, fires: bool, at: float | None = None) -> None:
+        address, version = context.fragment.address, context.fragment.version.number
+        if items and at is None and self.has_window:
+            # A window counts as observed with the newest reading, whenever it closes.
+            at = context.states.get(overview_key(address)).stages[self._source].observed
+        offered: defaultdict[str, list[Observation]] = defaultdict(list)
+        for (time, record), key in zip(*keyed(self.key, items, context), strict=True):
+            # Without a match, all keys reach the same tokens.
+            earlier = offered[key_text(key) if self._event.key else ""]
+            observation = Observation(time / SECOND if at is None else at, record, fires)
+            # The first ends each wait that had begun by then. Its like would find nobody.
+            if not (fires and earlier and earlier[-1].time >= observation.time) or self._repeats:
+                earlier.append(observation)
+        name, thrower = self._event.name, Thrower(context.stage, address=address)
+        for key, observations in offered.items():
+            channel = model.source_channel(version, key)
+            signal = Broadcast(name, {}, key=channel, thrower=thrower, observations=observations)
+            context.turn.sends.append((router_for(name, channel), signal))
+
+
+def names_read(trigger: model.Trigger) -> frozenset[str]:
+    return trigger.condition.variables | (trigger.reset.variables if trigger.reset else frozenset())
+
+
+class CatchTrigger(Trigger):
+    """For an event that fires as its condition becomes true."""
+
+    def __init__(self, settings: model.Trigger, catch: Catch) -> None:
+        super().__init__(settings)
+        self._catch, self._names = catch, names_read(settings)
+
+    def process(self, items: Items, context: Context) -> Items:
+        return self._catch.judge(self._names, super().process, items, context)
+
+
+class CatchLevel(Level):
+    """For an event that ends its wait: a token that comes while the condition holds goes on too."""
+
+    def __init__(self, settings: model.Trigger, catch: Catch) -> None:
+        super().__init__(model.Filter(condition=settings.condition))
+        self._catch, self._names = catch, names_read(settings)
+
+    def process(self, items: Items, context: Context) -> Items:
+        return self._catch.judge(self._names, super().process, items, context)
