@@ -46,12 +46,8 @@ class KafkaConnector(Connector):
         writer = idle or Writer(self._settings)
         try:
             writer.write(records, deadline)
-        except BaseException:
-            writer.close()
-            raise
-        with self._lock:
-            if not self._closed and len(self._idle) < _IDLE_WRITERS:
-                self._idle.append(writer)
+        finally:
+            self._release(writer)
 
     def subscribe(self, subscription: Subscription, position: Position) -> Feed:
         _topic(Call(subscription.path or ""))
@@ -67,6 +63,13 @@ class KafkaConnector(Connector):
         with self._lock:
             self._closed = True
             self._idle.clear()
+
+    def _release(self, writer: Writer) -> None:
+        with self._lock:
+            if writer.is_usable and not self._closed and len(self._idle) < _IDLE_WRITERS:
+                self._idle.append(writer)
+                return
+        writer.close()
 
     def _group(self, subscription: Subscription) -> str:
         prefix = self._options.group_prefix

@@ -65,7 +65,7 @@ class KafkaFeed(ThreadedFeed[Message | Cursors]):
                     return
                 if (had_trouble := reader.trouble.last) or time.monotonic() > look_again:
                     if (found := self._partitions(reader)) != partitions or had_trouble:
-                        self._assign(reader, partitions := found)
+                        self._assign(reader, partitions := found, self._progress.replaced)
                     self.listening()
                     look_again = time.monotonic() + _NEW_PARTITIONS_EVERY
                 elif self.buffer.has_room(_SLICE):
@@ -99,16 +99,18 @@ class KafkaFeed(ThreadedFeed[Message | Cursors]):
         self._acknowledged = batch.receipt
 
     def _fetch(self, reader: Reader) -> None:
-        progress = self._progress
-        if messages := progress.take(reader.fetch(_SLICE)):
+        progress, fetched = self._progress, reader.fetch(_SLICE)
+        if reader.ids.has_changed:
+            # The library has gone on at the old offsets, in the new topic.
+            reader.ids.has_changed, fetched = False, []
+            progress.replaced.update(progress.cursors)
+        if messages := progress.take(fetched):
             self.buffer.put(messages, sum(map(len, messages)))
         ends, reader.ends = reader.ends, {}
         if progress.reach(ends):
             self.buffer.put([progress.cursors], 0)
         if astray := reader.out_of_range | progress.replaced:
-            for partition in astray:
-                progress.relocate(partition, *reader.bounds(partition, time.monotonic() + PATIENCE))
-            self._resume(reader)
+            self._assign(reader, self._partitions(reader), astray)
 
     def _partitions(self, reader: Reader) -> list[int]:
         if partitions := reader.partitions(time.monotonic() + _PROBE):
@@ -117,7 +119,8 @@ class KafkaFeed(ThreadedFeed[Message | Cursors]):
         self._from_start = True
         raise reader.unknown_topic()
 
-    def _assign(self, reader: Reader, partitions: list[int]) -> None:
+    def _assign(self, reader: Reader, partitions: list[int], astray: set[int]) -> None:
+        """`astray` are the partitions in which the position may no longer hold."""
         deadline, known = time.monotonic() + PATIENCE, self._progress.cursors
         missing = [partition for partition in partitions if partition not in known]
         starts = reader.committed(missing, deadline) if self._durable else {}
@@ -129,8 +132,9 @@ class KafkaFeed(ThreadedFeed[Message | Cursors]):
                 starts[partition] = first if from_start else end
         self._began = self._began | starts
         self._progress.start(partitions, starts)
-        self._resume(reader)
-
-    def _resume(self, reader: Reader) -> None:
+        for partition in astray.intersection(partitions):
+            self._progress.relocate(
+                partition, *reader.bounds(partition, time.monotonic() + PATIENCE)
+            )
         self.buffer.put([self._progress.cursors], 0)
         reader.assign(self._progress.resume())

@@ -71,6 +71,7 @@ class Progress:
         """Follow just these partitions. `starts` has an offset for each that is new."""
         if self.cursors.keys() - set(partitions):
             self._report_replacement()
+        self.replaced = self.replaced.intersection(partitions)
         known = self.cursors | {partition: Cursor(at) for partition, at in starts.items()}
         self.cursors = {partition: known[partition] for partition in partitions}
 

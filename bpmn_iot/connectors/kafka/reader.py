@@ -4,6 +4,7 @@ It is given its partitions and never joins its group. The fragment's lease alrea
 reader, and a group would make the next owner wait for a dead member's session to expire.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from threading import Thread
@@ -19,13 +20,25 @@ _FETCH = 1_000
 _DROPPED = "dropped"
 _GLANCE = 0.05
 _CLOSING = 0.5
+# The id that is all A stands for none.
+_NEW_ID = re.compile(r"changed id from (?!A{22})")
+
+
+class TopicIdLog:
+    """Notices a topic that was made again, which librdkafka tells only its log of metadata."""
+
+    def __init__(self) -> None:
+        self.has_changed = False
+
+    def log(self, level: int, template: str, *parts: str) -> None:
+        self.has_changed |= bool(_NEW_ID.search(parts[-1]))
 
 
 class Reader:
     """For one thread. Deadlines are monotonic."""
 
-    def __init__(self, consumer: Consumer, trouble: Trouble, topic: str) -> None:
-        self.consumer, self.trouble, self.topic = consumer, trouble, topic
+    def __init__(self, consumer: Consumer, trouble: Trouble, ids: TopicIdLog, topic: str) -> None:
+        self.consumer, self.trouble, self.ids, self.topic = consumer, trouble, ids, topic
         # Since the last assignment: the offset at which each partition was read to its end, and
         # the partitions that do not have the offset that was asked for.
         self.ends: dict[int, int] = {}
@@ -98,7 +111,7 @@ class Reader:
 
 @contextmanager
 def reading(settings: dict[str, Any], group: str, topic: str) -> Iterator[Reader]:
-    trouble, consumer = Trouble(), None
+    trouble, ids, consumer = Trouble(), TopicIdLog(), None
     own = {
         "group.id": group,
         "enable.auto.commit": False,
@@ -110,10 +123,12 @@ def reading(settings: dict[str, Any], group: str, topic: str) -> Iterator[Reader
         "fetch.wait.max.ms": 100,
         "fetch.queue.backoff.ms": 20,
         "error_cb": trouble,
+        "debug": "metadata",
+        "logger": ids,
     }
     try:
         consumer = Consumer(settings | own)
-        yield Reader(consumer, trouble, topic)
+        yield Reader(consumer, trouble, ids, topic)
     except KafkaException as error:
         if consumer is not None:
             consumer.poll(0)

@@ -30,10 +30,13 @@ class Outgoing(NamedTuple):
 class Writer:
     def __init__(self, settings: dict[str, Any]) -> None:
         self._trouble = Trouble()
+        # Nothing of an earlier write is still queued, and the producer has met no lasting error.
+        self.is_usable = True
         self._producer = Producer(settings | _SETTINGS | {"error_cb": self._trouble})
 
     def write(self, records: Sequence[Outgoing], deadline: float) -> None:
-        """Return once all are confirmed. After a SensorError, close the writer."""
+        """Return once all are confirmed. After a failure, see `is_usable`."""
+        self.is_usable = False
         outcomes: dict[int, KafkaError | None] = {}
         unanswered = KafkaError(KafkaError._TIMED_OUT)
         try:
@@ -51,7 +54,7 @@ class Writer:
         for number in range(len(records)):
             if (outcome := outcomes.get(number, unanswered)) is not None:
                 raise self._failure(outcome, number)
-        self._trouble.last = None
+        self._trouble.last, self.is_usable = None, True
 
     def close(self) -> None:
         """What is still queued must not reach an actuator after its task has given up."""
@@ -72,6 +75,8 @@ class Writer:
     def _failure(self, error: KafkaError, written: int) -> SensorError:
         failure = self._trouble.explain(error)
         failure.written = written
+        # A new producer is slow to start, and finding a refused record takes several writes.
+        self.is_usable = not (failure.retryable or self._trouble.last or len(self._producer))
         return failure
 
 

@@ -44,7 +44,7 @@ class Watches:
 
     def use(self, topic: str) -> Watch:
         """The topic's watch, which is made if need be, and is the last to be evicted."""
-        watch = self._watches[topic] = self._watches.pop(topic, None) or Watch()
+        watch = self._watches[topic] = self._watches.pop(topic, Watch())
         if "." in topic:
             self._dotted[without_dots(topic)] = topic
         return watch
