@@ -9,6 +9,8 @@ from bpmn_iot.api.routing import Routes, server
 from bpmn_iot.api.shapes import (
     AT_NUMBER,
     AT_TEXT,
+    Body,
+    Name,
     Page,
     Paging,
     Reply,
@@ -124,6 +126,18 @@ class NodeChange(Reply):
     moves: list[Move]
 
 
+class Assignment(Body):
+    lane: Name = Field(description="Its id, or the process's if that has no lanes.")
+    node: Name = Field(description="The edge.")
+
+
+class Assigned(Reply):
+    process: str
+    lane: str
+    node: str
+    moves: list[Move] = Field(description="None while the edge is not in service.")
+
+
 class Takeover(Reply):
     fragment: str
     priority: int
@@ -204,6 +218,13 @@ def list_fragments(query: FragmentFilter) -> Page[Fragment]:
     items = [shown(Fragment, each) for each in found[: query.limit]]
     following = cursor_at(found[query.limit - 1].address) if len(found) > query.limit else None
     return Page(items=items, next=following)
+
+
+@routes.add("POST /fragments/<name:process>/assign", Role.ADMIN)
+def assign_lane(process: str, body: Assignment) -> Assigned:
+    """Say which edge is to run a lane that needs a device, and waits to be told."""
+    moves = cluster.assign(server(), process, body.lane, body.node)
+    return shown(Assigned, body, process=process, moves=moves)
 
 
 @routes.add("GET /moves", Role.VIEWER)

@@ -42,9 +42,21 @@ class DeploymentDetail(Deployment):
     fragments: list[Fragment]
 
 
+class EmptyStart(Reply):
+    process: str
+    id: str = Field(description="The operator's, as in `GET /pipelines`.")
+    element: str
+    name: str
+    kind: str
+    reason: str
+
+
 class Deployed(DeploymentDetail):
     is_new: bool = Field(description="False if the same content was deployed already.")
     dropped: list[str] = Field(description="Processes that it leaves out, which start no more.")
+    starts_empty: list[EmptyStart] = Field(
+        description="The operators that do not go on from their state in the version before."
+    )
     dry_run: bool
     choices: list[Choice] = Field(description="In a dry run: why each fragment goes where it does.")
     warnings: list[Finding]
@@ -70,7 +82,9 @@ class Which(Query):
 
 
 class UndeployOptions(Query):
-    cancel: bool = Field(False, description="Cancel the instances that are under way.")
+    cancel: bool = Field(
+        False, description="Cancel the instances that are under way, and drop records that wait."
+    )
     force: bool = Field(False, description="Cancel them at once, without waiting for any node.")
 
 
@@ -90,6 +104,7 @@ def deploy(query: DeployOptions) -> tuple[Deployed, int]:
         fragments=result.fragments,
         is_new=result.is_new,
         dropped=result.dropped,
+        starts_empty=result.starts_empty,
         dry_run=query.dry_run,
         choices=cluster.choices(server(), result.fragments, result.is_new) if query.dry_run else [],
         warnings=package.warnings,

@@ -150,7 +150,7 @@ def _changed(remote: Remote, reply: Json, how: str) -> None:
 
 @click.group()
 def fragment() -> None:
-    """Show where fragments run, and how they have moved."""
+    """Show where fragments run and how they have moved, and assign a lane to an edge."""
 
 
 @fragment.command("list")
@@ -163,6 +163,18 @@ def list_fragments(remote: Remote, process: str | None, name: str | None) -> Non
     remote.listing(
         ("fragments",), FRAGMENT_COLUMNS, empty, wrap=["Server"], process=process, node=name
     )
+
+
+@fragment.command()
+@click.argument("process")
+@click.argument("lane")
+@click.argument("edge")
+@remote_command
+def assign(remote: Remote, process: str, lane: str, edge: str) -> None:
+    """Have EDGE run a lane that needs a device, and waits to be told in which plant."""
+    reply = remote.client.post("fragments", process, "assign", lane=lane, node=edge)
+    when = "" if reply["moves"] else " whenever that is in service"
+    remote.report(reply, lambda _: f"Lane {lane} of {process} runs on {edge}{when}.")
 
 
 @fragment.command()

@@ -26,13 +26,16 @@ def _note_leftovers(remote: Remote, deployed: Json) -> None:
 @click.argument("file")
 @click.option("--name", help="The application's name. By default, that of its process or folder.")
 @click.option(
-    "--dry-run", is_flag=True, help="Show where each lane would go and why; change nothing."
+    "--dry-run",
+    is_flag=True,
+    help="Show where each lane would go and why, and what would start empty; change nothing.",
 )
 @remote_command
 def deploy(remote: Remote, file: str, name: str | None, dry_run: bool) -> None:
     """Check, split and package FILE, and deploy it. FILE is a diagram, a folder or a package.
 
-    The same content again changes nothing. Running instances stay on their version.
+    The same content again changes nothing. Running instances stay on their version. Stream
+    operators keep their state unless they, or what feeds them, have changed.
     """
     package = files.load(file, name)
     result = remote.client.deploy(package.to_zip(), dry_run=dry_run)
@@ -48,6 +51,8 @@ def deploy(remote: Remote, file: str, name: str | None, dry_run: bool) -> None:
         say(f"Deployed {what}.")
     for dropped in result["dropped"]:
         say(f"It leaves out {dropped}, whose instances then finish while no new one starts.")
+    for each in result["startsEmpty"]:
+        say("The {kind} {process}/{id} starts empty: {reason}.".format_map(each))
     if result["isNew"]:
         _note_leftovers(remote, result)
     say()

@@ -18,13 +18,13 @@ _version_option = click.option("--version", type=int, help="By default, the newe
 
 @click.command()
 @click.argument("name")
-@click.option("--cancel", is_flag=True, help="Cancel the instances that are under way.")
+@click.option("--cancel", is_flag=True, help="Cancel running instances, and drop waiting records.")
 @click.option("--force", is_flag=True, help="Cancel them, and wait for no node.")
 @remote_command
 def undeploy(remote: Remote, name: str, cancel: bool, force: bool) -> None:
     """Remove every version of NAME, an application or a process.
 
-    It is refused while instances run, unless they are to be cancelled.
+    It is refused while instances run or acknowledged records wait, unless told to cancel.
     """
     reply = remote.client.delete("deployments", name, cancel=cancel, force=force)
     left = [counted(reply["cancelling"], "cancellation")] if reply["cancelling"] else []

@@ -50,8 +50,12 @@ class Membership:
         node: nodes.Node,
         replaced: Callable[[], None],
         measure: Callable[[], Load] = Load,
+        chore: Callable[[], None] = lambda: None,
     ) -> None:
-        """`replaced` is called if this server is removed, or another process takes its name."""
+        """`replaced` is called if this server is removed, or another process takes its name.
+
+        `chore` is work for the whole cluster, which any server may do. It is tried often.
+        """
         self._database, self._node, self._replaced = database, node, replaced
         self._measure = measure
         # Told of each heartbeat that could not be written.
@@ -64,6 +68,7 @@ class Membership:
         chores = (
             ("heartbeat", self._beat, node.timeout / BEATS_PER_TIMEOUT * 0.75),
             ("membership", self._look_around, min(TICK, node.timeout / 10)),
+            ("chore", chore, TICK),
         )
         self._threads = [
             EssentialThread(target=self._repeat, args=(chore, pause), name=name, daemon=True)

@@ -22,6 +22,7 @@ from bpmn_iot.cluster.readiness import Readiness
 from bpmn_iot.connectors import Device, Sensors
 from bpmn_iot.edge import outbox
 from bpmn_iot.edge.view import Territories
+from bpmn_iot.runtime.stranded import StrandedLanes
 from bpmn_iot.scripts.server import ServerScripts
 from bpmn_iot.store import edges, is_file, nodes, open_store, work
 from bpmn_iot.store.database import Database, StoreError, StoreUnavailable
@@ -127,7 +128,10 @@ class Server:
         self.long_polls = threading.Semaphore(MAX_LONG_POLLS)
         self.reply_waits = threading.Semaphore(MAX_REPLY_WAITS)
         self.host = Host(self.database, self.catalogs, node, self.clock, brake)
-        self.membership = Membership(self.database, node, self.replaced.set, self._measure)
+        stranded = StrandedLanes(self.database, self.catalogs, self.clock.now)
+        self.membership = Membership(
+            self.database, node, self.replaced.set, self._measure, stranded.step
+        )
         self.membership.on_failure = self.host.doubt_store
         self._readiness = Readiness(
             self.database, file, self.host, self.membership, brake, settings.heartbeat_timeout

@@ -250,8 +250,8 @@ class StoredBackend:
 
     def deploy(self, package: Package) -> bool:
         with self._changing_catalog() as connection:
-            _, is_new = deployments.deploy(connection, package, package.to_zip(), self._now())
-        return is_new
+            outcome = deployments.deploy(connection, package, package.to_zip(), self._now())
+        return outcome.is_new
 
     def undeploy(self, name: str, cancel: bool) -> None:
         with self._changing_catalog() as connection:

@@ -50,15 +50,20 @@ def choices(server: Server, placed: Sequence[placing.Placement], is_new: bool) -
     """Why each fragment has its server, and why each other server was not chosen."""
     with server.database.read() as connection:
         known = {node.server.name: node for node in nodes.nodes(connection)}
+        # A dry run has left these as they were.
+        earlier = {(f.process, f.lane, f.partition): f.node for f in placing.placements(connection)}
     ring = Ring.from_servers(node.server for node in known.values())
     found = []
     for fragment in placed:
         clockwise = [known[name] for name in ring.clockwise(point(fragment.ring_key))]
-        others = list(_verdicts(fragment, clockwise, is_new))
+        stays = fragment.node == earlier.get((fragment.process, fragment.lane, fragment.partition))
+        others = list(_verdicts(fragment, clockwise, is_new and not stays))
         if not fragment.node:
             reason = fragment.reason or "no server is available"
         elif not is_new:
             reason = "it runs there already, and placements stick"
+        elif stays:
+            reason = "the version before runs there, and a lane keeps its node"
         elif any(each.qualifies for each in others):
             reason = "it is the first on the ring that qualifies and has room"
         else:
@@ -128,6 +133,11 @@ def drain(server: Server, name: str, draining: bool) -> list[placing.Move]:
 def remove(server: Server, name: str) -> list[placing.Move]:
     with server.database.write() as connection:
         return roster.remove(connection, name)
+
+
+def assign(server: Server, process: str, lane: str, name: str) -> list[placing.Move]:
+    with server.database.write() as connection:
+        return placing.assign(connection, process, lane, name)
 
 
 def moves(server: Server, before: int | None, limit: int) -> list[placing.Move]:

@@ -11,6 +11,7 @@ from bpmn_iot.store.database import Connection, Topic
 from bpmn_iot.store.deployments import Deployment
 from bpmn_iot_deployer.package import Package, unpack
 from bpmn_iot_engine.errors import NotFound
+from bpmn_iot_engine.streams.comparison import EmptyStart
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ class Deployed:
     is_new: bool
     # The processes of its application that it has left out.
     dropped: tuple[str, ...] = ()
+    starts_empty: tuple[EmptyStart, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,14 +47,14 @@ def deploy(server: Server, package: Package, dry_run: bool = False, drops: bool 
     try:
         with server.database.write() as connection:
             left_out = deployments.left_out(connection, package)
-            identifier, is_new = deployments.deploy(
+            identifier, is_new, empty = deployments.deploy(
                 connection, package, archive, server.clock.now(), drops
             )
             if is_new:
                 # A version that it replaces, and that has no instances, makes room first.
                 deployments.sweep(connection)
                 placing.rebalance(connection)
-            result = _described(connection, identifier, is_new)
+            result = replace(_described(connection, identifier, is_new), starts_empty=tuple(empty))
             if is_new and drops:
                 result = replace(result, dropped=tuple(left_out))
             if dry_run:

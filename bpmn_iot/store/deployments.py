@@ -9,9 +9,10 @@ import json
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from bpmn_iot.store import edges, work
-from bpmn_iot.store.database import Connection, StoreDamaged, StoreError
+from bpmn_iot.store import device_lanes, edges, nodes, succession, work
+from bpmn_iot.store.database import Connection, StoreDamaged, StoreError, marks
 from bpmn_iot_deployer.package import Package, unpack
 from bpmn_iot_deployer.placement import fragment_key
 from bpmn_iot_engine import codec
@@ -20,6 +21,8 @@ from bpmn_iot_engine.commands import ArmStartTimers, Cancel, Command
 from bpmn_iot_engine.errors import Conflict, Invalid, NotFound
 from bpmn_iot_engine.interpreter.compiler import compile_process
 from bpmn_iot_engine.problems import ModelError
+from bpmn_iot_engine.streams.comparison import EmptyStart
+from bpmn_iot_engine.streams.leftovers import require_none_waiting
 from bpmn_iot_engine.streams.state import BACKLOG_KEY, row_prefix
 from bpmn_iot_engine.turn import Functions
 
@@ -48,6 +51,14 @@ class Deployment:
     priority: int
     deployed: float
     processes: list[ProcessVersion]
+
+
+class Outcome(NamedTuple):
+    """Of deploying a package."""
+
+    id: int
+    is_new: bool
+    starts_empty: list[EmptyStart]
 
 
 def compile_version(package: Package, process: str, number: int, base: int) -> Version:
@@ -94,14 +105,15 @@ class Catalogs:
         compiled = {version.base: version for version in self._latest[1].versions}
         packages: dict[int, Package] = {}
         versions, startable, draining = [], [], []
-        for process, number, deployment, base, state in connection.rows(
-            "SELECT process, version, deployment, base, state FROM process_version "
+        for process, number, deployment, base, state, inherited in connection.rows(
+            "SELECT process, version, deployment, base, state, inherited FROM process_version "
             "WHERE state <> 'retired' ORDER BY base"
         ):
             if base not in compiled:
                 if deployment not in packages:
                     packages[deployment] = _opened(connection, deployment)
                 compiled[base] = compile_version(packages[deployment], process, number, base)
+                compiled[base].inherited = frozenset(json.loads(inherited))
             versions.append(compiled[base])
             if state == "current":
                 startable.append(compiled[base])
@@ -121,6 +133,15 @@ def _opened(connection: Connection, deployment: int) -> Package:
         raise StoreDamaged(what, cause) from error
 
 
+def _compiled(connection: Connection, condition: str, *values: object) -> list[Version]:
+    """For a transaction that may be rolled back, and so must not fill a `Catalogs`."""
+    rows = connection.rows(
+        f"SELECT deployment, process, version, base FROM process_version WHERE {condition}", values
+    )
+    packages = {each: _opened(connection, each) for each in {row[0] for row in rows}}
+    return [compile_version(packages[deployment], *facts) for deployment, *facts in rows]
+
+
 def changed(connection: Connection) -> None:
     """First in its transaction, so that batches under way commit before it looks at anything."""
     connection.rows("UPDATE meta SET catalog = catalog + 1")
@@ -133,8 +154,8 @@ def send(connection: Connection, orders: Iterable[tuple[int, Command]]) -> None:
 
 def deploy(
     connection: Connection, package: Package, archive: bytes, now: float, drops: bool = True
-) -> tuple[int, bool]:
-    """Return the deployment's id, and whether it is new. Its fragments are not yet placed.
+) -> Outcome:
+    """A lane keeps the node of the version before. Other fragments are not yet placed.
 
     If it `drops`, the processes that it leaves out of its application drain.
     """
@@ -150,10 +171,14 @@ def deploy(
         (package.digest,),
     )
     if len(current) == len(package.processes):
-        return current[0][0], False
+        return Outcome(current[0][0], False, [])
+    device_lanes.require_unambiguous(package, nodes.nodes(connection))
     changed(connection)
-    for dropped in left_out(connection, package) if drops else ():
-        _drain(connection, dropped)
+    ending = [each.id for each in package.processes]
+    ending += left_out(connection, package) if drops else []
+    is_ending = f"state = 'current' AND process IN ({marks(ending)})"
+    replaced = _compiled(connection, is_ending, *ending)
+    connection.rows(f"UPDATE process_version SET state = 'draining' WHERE {is_ending}", ending)
     ((identifier,),) = connection.rows(
         """INSERT INTO deployment (id, name, version, digest, packaged, priority, deployed, package)
         VALUES ((SELECT coalesce(max(id), 0) + 1 FROM deployment), ?,
@@ -169,9 +194,11 @@ def deploy(
             archive,
         ),
     )
-    for process in package.processes:
-        _add_version(connection, identifier, package, process.id)
-    return identifier, True
+    added = {p.id: _add_version(connection, identifier, package, p.id) for p in package.processes}
+    empty: list[EmptyStart] = []
+    for old in replaced:
+        empty += succession.replace(connection, old, added.get(old.process))
+    return Outcome(identifier, True, empty)
 
 
 def left_out(connection: Connection, package: Package) -> list[str]:
@@ -184,15 +211,9 @@ def left_out(connection: Connection, package: Package) -> list[str]:
     return package.drops(process for (process,) in rows)
 
 
-def _drain(connection: Connection, process: str) -> None:
-    connection.rows(
-        "UPDATE process_version SET state = 'draining' WHERE process = ? AND state = 'current'",
-        (process,),
-    )
-
-
-def _add_version(connection: Connection, deployment: int, package: Package, process: str) -> None:
-    _drain(connection, process)
+def _add_version(
+    connection: Connection, deployment: int, package: Package, process: str
+) -> Version:
     ((number, base),) = connection.rows(
         "SELECT (SELECT coalesce(max(version), 0) + 1 FROM process_version WHERE process = ?), "
         "(SELECT coalesce(max(beyond), 1) FROM process_version)",
@@ -225,6 +246,7 @@ def _add_version(connection: Connection, deployment: int, package: Package, proc
         ],
     )
     send(connection, [(each, ArmStartTimers()) for each in version.timer_start_addresses()])
+    return version
 
 
 _ACTIVE = "FROM instance WHERE home >= v.base AND home < v.beyond AND ended IS NULL"
@@ -240,12 +262,22 @@ def undeploy(connection: Connection, name: str, cancel: bool) -> None:
         raise not_deployed(name)
     if sum(counts) and not cancel:
         raise still_running(name, sum(counts))
+    if not cancel:
+        spans = _spans(connection, name, "state <> 'closing'")
+        held = (v for span in spans for v in _with_streams(connection, span))
+        require_none_waiting(name, (succession.leftovers(connection, each) for each in held))
     # An edge may have started instances that nobody has asked to cancel.
     state = "draining" if awaited_edges(connection, name) and not cancel else "closing"
     connection.rows(
         f"UPDATE process_version SET state = ? WHERE {_NAMED} AND state <> 'closing'",
         (state, name, name),
     )
+
+
+def _with_streams(connection: Connection, span: range) -> list[Version]:
+    """The version at these addresses, unless it holds nothing of a stream."""
+    has_any = succession.has_streamed(connection, span)
+    return _compiled(connection, "base = ?", span.start) if has_any else []
 
 
 def _spans(connection: Connection, name: str, condition: str) -> list[range]:
@@ -333,6 +365,11 @@ def sweep(connection: Connection) -> bool:
 
 def retire(connection: Connection, base: int, beyond: int) -> None:
     within, span = "address >= ? AND address < ?", (base, beyond)
+    # What an edge has held, the cluster counts from its replicas.
+    if not edges.is_edge(connection):
+        for version in _with_streams(connection, range(*span)):
+            succession.count_as_lost(connection, version)
+        send(connection, succession.last_words(connection, range(*span)))
     connection.rows(
         "DELETE FROM state WHERE (key, address) IN "
         f"(SELECT key, address FROM timer WHERE {within})",

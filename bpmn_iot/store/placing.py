@@ -2,18 +2,25 @@
 
 Every change of a fragment's server raises its epoch, which voids the old server's commits.
 
-An edge takes only fragments that have requirements, and keeps them until it is removed.
+An edge takes only fragments that have requirements, and keeps them until it is removed. For
+those that need a device, see `device_lanes.py`.
 """
 
 import json
-from collections.abc import Collection
+import logging
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from bpmn_iot.store import edges
+from bpmn_iot.store import device_lanes, edges
 from bpmn_iot.store.database import Connection
-from bpmn_iot.store.nodes import Node, nodes
+from bpmn_iot.store.nodes import Node, find, nodes
 from bpmn_iot_deployer.placement import Decision, Placeable, place
+from bpmn_iot_deployer.requirements import devices_in
+from bpmn_iot_engine import codec
+from bpmn_iot_engine.errors import Conflict, Invalid, NotFound
 from bpmn_iot_engine.scripts.queue import is_queue
+
+log = logging.getLogger(__name__)
 
 MOVES_KEPT = 10_000
 
@@ -96,7 +103,11 @@ def _decide(
 
 
 def _decide_with_edges(
-    fragments: list[Placement], known: list[Node], joined: Collection[str], flapping: str | None
+    fragments: list[Placement],
+    known: list[Node],
+    only_edges: Mapping[int, str],
+    joined: Collection[str],
+    flapping: str | None,
 ) -> list[Decision]:
     """The ring chooses among servers and edges for a new fragment. One that has had a server goes
     to an edge only if no other server qualifies, since it would never come back."""
@@ -105,16 +116,22 @@ def _decide_with_edges(
     movable = [each for each in fragments if each.node not in pinning]
     items, plain = [each.placeable() for each in movable], [n for n in members if not n.edge]
     decisions = {each.id: each for each in _decide(items, plain, joined, flapping)}
-    open_to_edges = {
-        each.address
-        for each in movable
-        if each.requires
-        and each.address in decisions
-        and not (each.tenure and decisions[each.address].target)
-    }
+    open_to_edges: dict[int, Placeable] = {}
+    for each in movable:
+        decision = decisions.get(each.address)
+        if not (each.requires and decision) or (each.tenure and decision.target):
+            continue
+        plants, only = device_lanes.edges_for(each.requires, known), only_edges.get(each.address)
+        why = device_lanes.why_waiting(each.process, each.lane, each.requires, plants, only)
+        if why and not decision.target:
+            decisions[each.address] = replace(decision, reason=why)
+        if not why or only in plants:
+            tags = frozenset([*each.requires, f"node={only}"] if why else each.requires)
+            open_to_edges[each.address] = replace(each.placeable(), requires=tags)
     if open_to_edges and len(plain) < len(members):
         # With all that is hosted, which counts toward the caps.
-        items = [f.placeable() for f in fragments if f.node or f.address in open_to_edges]
+        items = [f.placeable() for f in fragments if f.node and f.address not in open_to_edges]
+        items += open_to_edges.values()
         for each in place(items, [node.server for node in members]):
             if each.id in open_to_edges and each.target in pinning:
                 decisions[each.id] = each
@@ -129,8 +146,9 @@ def rebalance(
         # Its placements are the cluster's.
         return []
     known = {each.address: each for each in placements(connection) if not is_queue(each.address)}
-    moves = []
-    for decision in _decide_with_edges([*known.values()], nodes(connection), joined, flapping):
+    members, only_edges, moves = nodes(connection), device_lanes.only_edges(connection), []
+    _warn_of_second_plants(known.values(), members, joined)
+    for decision in _decide_with_edges([*known.values()], members, only_edges, joined, flapping):
         before = known[decision.id]
         reason = None if decision.target else decision.reason
         if (decision.target, reason) != (before.node, before.reason):
@@ -141,9 +159,59 @@ def rebalance(
             )
         if decision.target != before.node and not before.is_router:
             moves.append(_record(connection, before, decision))
+            if before.node:
+                # It may have gone with an edge, and a lane without a node must hear that it is.
+                tell_replaced(connection, before.address)
     if moves:
         connection.rows("DELETE FROM move WHERE id <= ?", (moves[-1].id - MOVES_KEPT,))
     return moves
+
+
+def _warn_of_second_plants(
+    fragments: Collection[Placement], members: list[Node], joined: Collection[str]
+) -> None:
+    edge_names = {node.server.name for node in members if node.edge}
+    newcomers = [node for node in members if node.server.name in joined and node.edge]
+    for each in (f for f in fragments if newcomers and f.node in edge_names):
+        for name in set(device_lanes.edges_for(each.requires, newcomers)) - {each.node}:
+            log.warning(
+                "%s stays on %s, though %s has its devices too. A new version must name its node.",
+                *(each.id, each.node, name),
+            )
+
+
+def tell_replaced(connection: Connection, address: int) -> None:
+    """If this is a lane of a replaced version, have it hand over. It does no harm to repeat."""
+    connection.rows(
+        f"INSERT INTO inbox (address, format, body) SELECT address, {codec.FORMAT}, replaced "
+        "FROM fragment WHERE address = ? AND replaced IS NOT NULL",
+        (address,),
+    )
+
+
+def assign(connection: Connection, process: str, lane: str, name: str) -> list[Move]:
+    """Give an edge the fragments of a lane, in any version, that wait for an operator's word."""
+    edges.require_cluster(connection, "assign a lane")
+    node = find(connection, name)
+    found = [f for f in placements(connection) if (f.process, f.lane) == (process, lane)]
+    what = f"Lane {lane!r:.80} of {process!r:.80}"
+    if not (found := [each for each in found if devices_in(each.requires)]):
+        message = f"{what} is not deployed, or needs no device. See `bpmn-iot fragment list`."
+        raise NotFound("fragment-not-found", message)
+    if not node.edge:
+        raise Invalid("not-an-edge", f"{name!r} is no edge. A server needs no assignment.")
+    if not (waiting := [each for each in found if each.node in (None, name)]):
+        raise Conflict(
+            "fragment-placed",
+            f"{what} runs on {found[-1].node}. Remove that node first, or deploy a version whose "
+            f"lane requires node={name}.",
+        )
+    if not (fitting := [f for f in waiting if node.server.qualifies(frozenset(f.requires))]):
+        objections = " and ".join(node.server.objections(frozenset(waiting[-1].requires)))
+        raise Conflict("node-unfit", f"{what} cannot run on {name}, which {objections}.")
+    sql = "UPDATE fragment SET only_edge = ? WHERE address = ?"
+    connection.many(sql, [(name, each.address) for each in fitting])
+    return rebalance(connection)
 
 
 def _record(connection: Connection, fragment: Placement, decision: Decision) -> Move:

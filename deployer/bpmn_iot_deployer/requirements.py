@@ -79,6 +79,16 @@ class Load(Struct, frozen=True):
     backlog: int = 0
 
 
+def devices_in(requires: Iterable[str]) -> list[str]:
+    return sorted(each.removeprefix("device=") for each in requires if each.startswith("device="))
+
+
+def places_in(requires: Iterable[str]) -> set[str]:
+    """The requirements by which a diagram says where a lane belongs. Its work adds the others."""
+    drawn = (each for each in requires if not each.startswith(("device=", "operator=")))
+    return {each for each in drawn if names_a_place([each])}
+
+
 def names_a_place(requires: Iterable[str]) -> bool:
     """Amounts, platforms and the need for scripts say what a lane needs, not where it belongs."""
     return any(

@@ -81,6 +81,15 @@ export interface DeploymentDetail extends Deployment {
 
 export interface Deployed extends DeploymentDetail {
   isNew: boolean;
+  startsEmpty: EmptyStart[];
+}
+
+/** An operator that does not go on from its state in the version before. */
+export interface EmptyStart {
+  process: string;
+  id: string;
+  kind: string;
+  reason: string;
 }
 
 export interface Contents {

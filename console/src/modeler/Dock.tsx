@@ -1,6 +1,7 @@
 /** Below the diagram: its problems, its fragments, and where they were deployed. */
 import { useEffect } from "preact/hooks";
 import type { Deployed, Plan } from "../api/types";
+import { emptyStarts } from "../operate/emptyStarts";
 import { FragmentTable } from "../operate/FragmentTable";
 import { StartButton } from "../operate/StartButton";
 import { link } from "../route";
@@ -140,13 +141,14 @@ function Fragments({ editor, plans }: { editor: Editor; plans: Plan[] }) {
 }
 
 function Placement({ deployed }: { deployed: Deployed }) {
-  const { name, version, isNew, fragments, processes } = deployed;
+  const { name, version, isNew, fragments, processes, startsEmpty } = deployed;
   return (
     <>
       <header>
         <span>
           <a href={link("applications", name)}>{name}</a>{" "}
-          {isNew ? "is deployed" : "was deployed already"} as version {version}.
+          {isNew ? "is deployed" : "was deployed already"} as version {version}.{" "}
+          {emptyStarts(startsEmpty)}
         </span>
         <div class="actions">
           <StartButton processes={processes} />

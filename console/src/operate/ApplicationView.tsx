@@ -152,7 +152,7 @@ function Undeploy({ name }: { name: string }) {
       <p>Every version stops running.</p>
       <label class="check">
         <input type="checkbox" name="cancel" />
-        Cancel the instances that are under way
+        Cancel the instances that are under way, and drop the records that wait
       </label>
     </Dialog>
   );

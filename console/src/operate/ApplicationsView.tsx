@@ -1,17 +1,22 @@
 import { all } from "../api/client";
 import { command, usePolled } from "../api/polling";
-import type { Deployment } from "../api/types";
+import type { Deployed, Deployment } from "../api/types";
 import { go, link } from "../route";
 import { FileButton } from "../ui/buttons";
 import { number } from "../ui/format";
 import { Await, Badge, Card, Empty, Page, Time } from "../ui/layout";
 import { Table } from "../ui/Table";
+import { toast } from "../ui/toasts";
+import { emptyStarts } from "./emptyStarts";
 
 async function deploy(file: File) {
   const body = new FormData();
   body.set("file", file);
   const reply = await command(`${file.name} is deployed.`, "POST", "deployments", {}, body);
-  go(link("applications", (await reply.json()).name));
+  const { name, startsEmpty }: Deployed = await reply.json();
+  // As a warning, so that it stays until it is dismissed.
+  if (startsEmpty.length) toast(`${file.name} is deployed. ${emptyStarts(startsEmpty)}`, true);
+  go(link("applications", name));
 }
 
 export function ApplicationsView() {

@@ -1,0 +1,161 @@
+"""The store's part when one version of a process replaces another.
+
+It keeps each lane on its node, and tells the old lanes which stages have heirs. The lanes then hand
+their state over among themselves, by commands: see `bpmn_iot_engine.streams.succession`.
+"""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec import DecodeError
+
+from bpmn_iot.store import bodies, device_lanes, losses, placing, work
+from bpmn_iot.store.database import Connection, StoreDamaged, marks
+from bpmn_iot.store.nodes import Node, nodes
+from bpmn_iot.store.placing import Placement
+from bpmn_iot_engine import codec
+from bpmn_iot_engine import commands as c
+from bpmn_iot_engine.catalog import Catalog, Version
+from bpmn_iot_engine.streams.comparison import Changeover, EmptyStart
+from bpmn_iot_engine.streams.leftovers import Leftovers
+from bpmn_iot_engine.streams.state import Overview, overview_key
+from bpmn_iot_engine.turn import Turn
+
+log = logging.getLogger(__name__)
+
+# The commands that move records and state, told by the start of their encoded tag. An inbox may
+# hold a great many others, which are not worth decoding.
+_STREAM_TAGS = [
+    codec.encode(each)[1:10] for each in (c.Replaced(), c.Inherit(), c.Handover(), c.Ingest("", []))
+]
+_IS_STREAM = f"substr(body, 2, 9) IN ({marks(_STREAM_TAGS)})"
+
+
+def replace(connection: Connection, old: Version, new: Version | None) -> list[EmptyStart]:
+    """Call it once the new version's fragments are added. Without one, the process is dropped."""
+    known = {node.server.name: node for node in nodes(connection)}
+    before = placing.placements(connection, _addresses(old))
+    after = placing.placements(connection, _addresses(new)) if new else []
+    _keep_nodes(connection, before, after, known)
+    changeover = Changeover(old, new, _relocated(before, after, known))
+    if new:
+        sql = "UPDATE process_version SET inherited = ? WHERE base = ?"
+        connection.rows(sql, (json.dumps(sorted(changeover.inherited)), new.base))
+    for address, command in changeover.orders:
+        sql = "UPDATE fragment SET replaced = ? WHERE address = ?"
+        connection.rows(sql, (codec.encode(command), address))
+        placing.tell_replaced(connection, address)
+    return changeover.empty
+
+
+def _addresses(version: Version) -> range:
+    return range(version.base, version.base + len(version.fragments))
+
+
+def _keep_nodes(
+    connection: Connection, before: list[Placement], after: list[Placement], known: dict[str, Node]
+) -> None:
+    only_edges = device_lanes.only_edges(connection)
+    for fragment in after:
+        if not (earlier := _counterpart(fragment, before)):
+            continue
+        node = known.get(earlier.node or "")
+        stays = bool(
+            node
+            and node.server.qualifies(frozenset(fragment.requires))
+            and (node.edge or earlier.partition == fragment.partition)
+        )
+        edge = earlier.node if node and node.edge else only_edges.get(earlier.address)
+        is_bound = device_lanes.is_same_place(earlier.requires, fragment.requires)
+        facts = (earlier.node if stays else None, int(stays), edge if is_bound else None)
+        sql = "UPDATE fragment SET node = ?, tenure = ?, only_edge = ? WHERE address = ?"
+        connection.rows(sql, (*facts, fragment.address))
+
+
+def _counterpart(fragment: Placement, before: list[Placement]) -> Placement | None:
+    """The same lane, or else one that was for the same device, as when a lane is drawn anew."""
+    alike = [e for e in before if device_lanes.is_same_place(e.requires, fragment.requires)]
+    same = [each for each in before if each.lane == fragment.lane] or alike
+    # A partition that is new has no node to keep, but must not go to another plant.
+    found = [each for each in same if each.partition == fragment.partition] or alike
+    return found[0] if found else None
+
+
+def _relocated(
+    before: list[Placement], after: list[Placement], known: dict[str, Node]
+) -> dict[tuple[int, int], str]:
+    """As `Changeover` takes it. A lane that no node can run, as for a misspelt device, is not."""
+    servers = [node.server for node in known.values() if not node.edge]
+    found = {}
+    for old in before:
+        if old.partition or not ((node := known.get(old.node or "")) and node.edge):
+            continue
+        for new in (each for each in after if not each.partition):
+            requires = frozenset(new.requires)
+            if not node.server.qualifies(requires) and (
+                not device_lanes.is_same_place(old.requires, requires)
+                or any(each.qualifies(requires) for each in servers)
+            ):
+                found[old.address, new.address] = node.server.name
+    return found
+
+
+def last_words(connection: Connection, span: range) -> list[tuple[int, c.Command]]:
+    """For the heirs of a version that is retired, so that none waits for it in vain."""
+    rows = connection.rows(
+        "SELECT replaced FROM fragment WHERE address >= ? AND address < ? AND replaced IS NOT NULL",
+        (span.start, span.stop),
+    )
+    told = (codec.commands.decode(body) for (body,) in rows)
+    heirs = {to for each in told if isinstance(each, c.Replaced) for to in each.heirs.values()}
+    live = "SELECT 1 FROM fragment WHERE address = ?"
+    return [(to, c.Inherit(is_last=True)) for to in sorted(heirs) if connection.rows(live, (to,))]
+
+
+def stranded_letters(connection: Connection, limit: int) -> list[work.Letter]:
+    """The records and state that wait for old versions' lanes which no node can run."""
+    rows = connection.rows(
+        f"""SELECT id, address, format, body, reply_to FROM inbox WHERE address IN (
+            SELECT address FROM fragment JOIN process_version USING (process, version)
+            WHERE node IS NULL AND state <> 'current' AND NOT EXISTS (SELECT 1 FROM uplink))
+        AND {_IS_STREAM} ORDER BY id LIMIT ?""",
+        (*_STREAM_TAGS, limit),
+    )
+    return [work.Letter(*row) for row in rows]
+
+
+def has_streamed(connection: Connection, span: range) -> bool:
+    """Whether a version may hold anything of a stream. It is quicker to ask than to compile."""
+    sql = "SELECT 1 FROM state WHERE key = ? AND address = ?"
+    has_state = any(connection.rows(sql, (overview_key(each), each)) for each in span)
+    return has_state or any(_unread(connection, span))
+
+
+def leftovers(connection: Connection, version: Version) -> Leftovers:
+    def overview_at(address: int) -> Overview | None:
+        # Undeploying is a way to be rid of a damaged row.
+        with suppress(StoreDamaged):
+            found: Overview | None = bodies.state(connection, address, overview_key(address))
+            return found
+        return None
+
+    return Leftovers(version, overview_at, _unread(connection, _addresses(version)))
+
+
+def _unread(connection: Connection, span: range) -> Iterator[c.Command]:
+    sql = f"SELECT id FROM inbox WHERE address >= ? AND address < ? AND {_IS_STREAM}"
+    for letter in connection.rows(sql, (span.start, span.stop, *_STREAM_TAGS)):
+        for (body,) in connection.rows("SELECT body FROM inbox WHERE id = ?", letter):
+            with suppress(DecodeError):
+                yield codec.commands.decode(body)
+
+
+def count_as_lost(connection: Connection, version: Version) -> None:
+    """What a version still holds, as it is retired."""
+    turn = Turn(Catalog(), connection.now(), str)
+    leftovers(connection, version).lose(turn)
+    for (kind, subject), loss in turn.losses.items():
+        losses.add(connection, turn.now, kind, subject, loss)
+        log.warning("%s", loss.message)

@@ -1,0 +1,146 @@
+"""Which stages of a new version go on from the state of the version that it replaces.
+
+A stage is unchanged if its id, its settings and the flows into it are the same, and all that feeds
+it is unchanged too. Labels, lanes, buffers and the ids of flows decide nothing about a stage's
+results, so they do not count.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from bpmn_iot_engine.commands import Replaced
+from bpmn_iot_engine.model import SignalEvent
+from bpmn_iot_engine.streams.dataflow import Exit, Stage
+from bpmn_iot_engine.streams.ends import Crossing, Inlet
+from bpmn_iot_engine.streams.keys import KeyedOperator
+from bpmn_iot_engine.streams.sources import Source
+
+if TYPE_CHECKING:
+    from bpmn_iot_engine.catalog import Version
+
+
+@dataclass(frozen=True, slots=True)
+class EmptyStart:
+    """An operator of a new version that does not go on from the version before."""
+
+    process: str
+    # As in the figures of a pipeline.
+    id: str
+    element: str
+    name: str
+    kind: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"The {self.kind} {self.process}/{self.id} starts empty: {self.reason}."
+
+
+class Changeover:
+    """What follows when one version of a process replaces another, or none does.
+
+    `relocated` has the lanes of the new version that cannot run on the edge that has a lane of the
+    old: by the two addresses, that edge. A source that moves between them reads another plant.
+    """
+
+    def __init__(
+        self,
+        old: Version,
+        new: Version | None,
+        relocated: Mapping[tuple[int, int], str] | None = None,
+    ) -> None:
+        before = {name: unit.address for unit in old.streams for name in unit.stages}
+        units, stages = (new.streams, new.program.stages) if new else ([], [])
+        after = {name: unit.address for unit in units for name in unit.stages}
+        moved = {
+            source.id: f"its lane leaves the edge {edge}"
+            for unit in units
+            for source in unit.sources
+            if (edge := (relocated or {}).get((before.get(source.id, 0), unit.address)))
+        }
+        reasons = _changes(old.program.stages, stages, moved)
+        self.inherited = frozenset(name for name, reason in reasons.items() if not reason)
+        self.empty = [
+            EmptyStart(old.process, each.id, each.node.id, each.node.name, each.operator.kind, why)
+            for each in stages
+            if remembers(each) and (why := reasons[each.id])
+        ]
+        # For each lane of the old version that has stages.
+        self.orders = [
+            (unit.address, Replaced({s: after[s] for s in unit.stages if s in self.inherited}))
+            for unit in old.streams
+        ]
+
+
+def _changes(
+    old: Sequence[Stage], new: Sequence[Stage], moved: Mapping[str, str]
+) -> dict[str, str | None]:
+    """For each new stage but the crossings: why it starts empty, or None if it is unchanged."""
+    before, flows_before, flows = {each.id: each for each in old}, _inflows(old), _inflows(new)
+    found: dict[str, str | None] = {}
+    for stage in (each for each in new if not isinstance(each.operator, Crossing)):
+        changed = (origin(each) for each in stage.feeders if found[origin(each).id])
+        if stage.id not in before:
+            found[stage.id] = "it is new"
+        elif _settings(stage) != _settings(before[stage.id]):
+            found[stage.id] = "its settings have changed"
+        elif flows[stage.id] != flows_before[stage.id]:
+            found[stage.id] = "the flows into it have changed"
+        elif feeder := next(changed, None):
+            found[stage.id] = f"what reaches it from {feeder.id!r} has changed"
+        else:
+            found[stage.id] = moved.get(stage.id)
+    return found
+
+
+def remembers(stage: Stage) -> bool:
+    return isinstance(stage.operator, KeyedOperator | Source)
+
+
+def serves_instances(stage: Stage) -> bool:
+    """Whether it is a part of an event that running instances wait for."""
+    return any(isinstance(each, SignalEvent) and each.from_source for each in stage.node.events)
+
+
+def origin(feeder: Stage) -> Stage:
+    """The stage whose records a feeder brings, which for an inlet is in another lane."""
+    return feeder.feeders[0].feeders[0] if isinstance(feeder.operator, Inlet) else feeder
+
+
+def _settings(stage: Stage) -> object:
+    node, operator = stage.node, type(stage.operator)
+    common = (operator, stage.mappings, stage.fields)
+    if stage.part_of:
+        return common
+    if not node.source:
+        sensor = node.sensor and replace(node.sensor, name="")
+        drawn = replace(node, name="", lane=None, default_flow=None, body=None, job=None)
+        return common, replace(drawn, sensor=sensor, buffer=None)
+    # The stages of one event share its node. Each goes by its own part of the settings.
+    event = ([type(each) for each in node.events], node.interrupting)
+    if isinstance(stage.operator, Source):
+        return common, event, replace(node.source, match=None, result=None)
+    own = [each for each in node.operations if type(each).__name__.lower() == stage.operator.kind]
+    return common, event, own or (node.source, node.operations)
+
+
+def _inflows(stages: Sequence[Stage]) -> Mapping[str, Counter[Hashable]]:
+    """By stage: where each flow into it comes from, and what decides which records take it."""
+    beyond = {s.feeders[0]: s.exits[0] for s in stages if isinstance(s.operator, Inlet)}
+    found: defaultdict[str, Counter[Hashable]] = defaultdict(Counter)
+    for stage in (each for each in stages if not isinstance(each.operator, Crossing)):
+        for way, choice in _choices(stage):
+            arrival = beyond.get(way.target, way)
+            found[arrival.target.id][stage.id, arrival.is_first, choice] += 1
+    return found
+
+
+def _choices(stage: Stage) -> Iterator[tuple[Exit, Hashable]]:
+    conditions = [way.condition for way in stage.exits]
+    for place, way in enumerate(stage.exits):
+        yield way, (way.condition, frozenset(conditions[:place] if stage.exclusive else ()))
+    if stage.default:
+        yield stage.default, frozenset(conditions)

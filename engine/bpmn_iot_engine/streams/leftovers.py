@@ -1,0 +1,75 @@
+"""What a version's lanes still hold, which undeploying it would lose."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from bpmn_iot_engine import commands as c
+from bpmn_iot_engine.errors import Conflict
+from bpmn_iot_engine.streams.comparison import serves_instances
+from bpmn_iot_engine.streams.ends import Call
+from bpmn_iot_engine.streams.sources import Source
+from bpmn_iot_engine.streams.state import Overview
+from bpmn_iot_engine.turn import Turn
+
+if TYPE_CHECKING:
+    from bpmn_iot_engine.catalog import Version
+
+# The kinds of loss: an operator's state, counted in keys, and records.
+DISCARDED, UNDEPLOYED = "state-discarded", "records-undeployed"
+
+
+class Leftovers:
+    def __init__(
+        self,
+        version: Version,
+        overview_at: Callable[[int], Overview | None],
+        unread: Iterable[c.Command] = (),
+    ) -> None:
+        """`unread` are the commands that wait for its lanes."""
+        self._process = version.process
+        # Acknowledged records that have yet to reach an end.
+        self.records = sum(map(_records_in, unread))
+        # By element: the keys that have an open window, a latched trigger or the like.
+        self._keys: dict[str, int] = {}
+        for unit in version.streams:
+            overview = overview_at(unit.address)
+            for name, state in overview.stages.items() if overview else ():
+                stage = unit.stages[name]
+                is_out = isinstance(stage.operator, Call | Source)
+                self.records += state.buffered + (state.outstanding if is_out else 0)
+                if state.keys and not serves_instances(stage):
+                    self._keys[stage.node.id] = self._keys.get(stage.node.id, 0) + state.keys
+
+    def lose(self, turn: Turn) -> None:
+        if self.records:
+            message = f"{self._process} was undeployed while {_waiting(self.records)}."
+            turn.lose(UNDEPLOYED, self._process, message, self.records)
+        for element, keys in self._keys.items():
+            subject = f"{self._process}/{element}"
+            message = f"{subject} is retired, and with it its state for {counted_keys(keys)}."
+            turn.lose(DISCARDED, subject, message, keys)
+
+
+def require_none_waiting(name: str, versions: Iterable[Leftovers]) -> None:
+    if count := sum(each.records for each in versions):
+        raise Conflict(
+            "records-waiting",
+            f"In {name!r}, {_waiting(count)} to be delivered. Stop its input and let them pass, "
+            "or undeploy with cancel, which loses them.",
+        )
+
+
+def counted_keys(count: int) -> str:
+    return f"{count:,} key{'s' * (count != 1)}"
+
+
+def _waiting(count: int) -> str:
+    return f"{count:,} acknowledged {'record is' if count == 1 else 'records are'} waiting"
+
+
+def _records_in(command: c.Command) -> int:
+    if isinstance(command, c.Handover | c.Inherit):
+        return sum(map(len, command.records.values()))
+    return len(command.readings) if isinstance(command, c.Ingest) else 0
