@@ -8,7 +8,7 @@ import csv
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import chain, islice, pairwise
@@ -16,6 +16,9 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import msgspec
+
+from bpmn_iot_engine.feel.json_text import decode_device_json
+from bpmn_iot_engine.feel.written import CODE, NOT_FINITE, as_written, float_from, with_plain_spaces
 
 _SEPARATORS = "\t;|,"
 _HEAD_LINES = 50
@@ -27,11 +30,10 @@ _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _SUMMARY = re.compile(r"(?:(?:grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
 # East Asian keyboards type wide forms of ASCII.
 _NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
-_CODE = re.compile(r"0[0-9]+")
 _SPELLINGS = {
     mark: re.compile(
         rf"[+\-\u2212]?(?=[{mark}]?[0-9])"
-        rf"(?:[0-9]{{0,99}}|[1-9][0-9]{{0,2}}(?:[{group}'\u00a0\u202f ][0-9]{{3}}){{1,4}})"
+        rf"(?:[0-9]{{0,99}}|[1-9][0-9]{{0,2}}(?:[{group}' ][0-9]{{3}}){{1,4}})"
         rf"(?:[{mark}][0-9]*)?(?:[eE][+-]?[0-9]{{1,3}})?"
     )
     for mark, group in ((".", ","), (",", "."))
@@ -46,8 +48,11 @@ class ReadingsError(Exception):
     """A readings file cannot be read, or not in one way only."""
 
 
-def read_rows(path: Path | str) -> Iterator[dict[str, Any]]:
-    """Each row by column name. Numbers and booleans are typed, and an empty cell is None."""
+def read_rows(path: Path | str, text: Collection[str] = ()) -> Iterator[dict[str, Any]]:
+    """Each row by column name. Numbers and booleans are typed, and an empty cell is None.
+
+    The columns that `text` names are left as they are written.
+    """
     with _open(Path(path)) as table:
         fields = [n.lower() if n.lower() in _ENVELOPE_FIELDS else n for n in table.names]
         for name in fields:
@@ -56,7 +61,9 @@ def read_rows(path: Path | str) -> Iterator[dict[str, Any]]:
         for line, cells in table.rows():
             row = {}
             for column, (name, cell) in enumerate(zip(fields, cells, strict=True)):
-                if name:
+                if name in text:
+                    row[name] = cell or None
+                elif name:
                     row[name] = table.value(line, column, cell)
                 elif cell:
                     raise table.error(
@@ -75,7 +82,7 @@ def read_json_lines(path: Path | str) -> Iterator[Any]:
                 raise ReadingsError(f"{path}:{number}: the line is over 1 MiB. Divide it.")
             if text := line.strip():
                 try:
-                    yield msgspec.json.decode(text)
+                    yield decode_device_json(text.encode())
                 except (msgspec.DecodeError, RecursionError) as error:
                     raise ReadingsError(
                         f"{path}:{number}: expected one whole JSON value on each line, "
@@ -137,7 +144,10 @@ class _Table:
                 f"expected column names, found the number {number}. "
                 "Put one row of names above the readings, and no other text.",
             )
-        self._refuse_second_header(_sample(head, self._separator)[titles + 1 :])
+        sample = _sample(head, self._separator)[titles + 1 :]
+        self._refuse_second_header(sample)
+        # Among words, "Nan" is a name and "INF" a level of logging.
+        self._wordy = {i for i, cells in enumerate(zip(*sample, strict=False)) if _are_words(cells)}
 
     def error(self, line: int, message: str) -> ReadingsError:
         return ReadingsError(f"{self._path}:{line}: {message}")
@@ -185,10 +195,13 @@ class _Table:
     def value(self, line: int, column: int, cell: str) -> Any:
         if cell.lower() in _BOOLEANS:
             return _BOOLEANS[cell.lower()]
-        number = (
-            None if _CODE.fullmatch(cell.translate(_NARROW)) else self.number(line, column, cell)
-        )
-        return (cell or None) if number is None else number
+        if CODE.fullmatch(cell if cell.isascii() else cell.translate(_NARROW)):
+            return cell
+        if (number := self.number(line, column, cell)) is not None:
+            return number
+        if NOT_FINITE.fullmatch(cell) and column not in self._wordy:
+            return float(cell)
+        return cell or None
 
     def number(self, line: int, column: int, cell: str) -> float | None:
         meanings = _meanings(cell)
@@ -202,7 +215,8 @@ class _Table:
             raise self.error(
                 line,
                 f"{cell!r} in column {self.names[column]!r} may mean {small} or {large}, and the "
-                f"file does not show which. Write {cell}0 for the first, or {large}.",
+                f"file does not show which. Write {cell}0 for the first, or {large}. "
+                "If it is a code, name the column in the source's setting `text`.",
             )
         return meanings[next(iter(marks))]
 
@@ -224,7 +238,7 @@ class _Table:
         line = 1
         try:
             for row in reader:
-                if any(cells := [cell.strip() for cell in row]):
+                if any(cells := _tidied(row)):
                     yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:
@@ -235,7 +249,7 @@ class _Table:
         if not rows or any(cell[:1].isdigit() or _meanings(cell) for cell in rows[0]):
             return
         for word, *below in zip(*rows, strict=False):
-            if word and below and all(map(_meanings, below)):
+            if word and not NOT_FINITE.fullmatch(word) and below and all(map(_meanings, below)):
                 raise self.error(
                     self.header_line,
                     f"either this line is a title, or {word!r} below it should be a number. "
@@ -261,6 +275,15 @@ def _layout(head: list[str], separators: str) -> tuple[str, int]:
     return separators[preference], titles
 
 
+def _tidied(row: list[str]) -> list[str]:
+    return [with_plain_spaces(cell.strip()) for cell in row]
+
+
+def _are_words(cells: Iterable[str]) -> bool:
+    others = [cell for cell in cells if cell and not NOT_FINITE.fullmatch(cell)]
+    return bool(others) and not any(map(_meanings, others))
+
+
 def _is_title(row: list[str]) -> bool:
     return row[0].startswith("#") or not (any(row[1:]) or _meanings(row[0]))
 
@@ -270,7 +293,7 @@ def _sample(head: list[str], separator: str) -> list[list[str]]:
     # The real pass reports a broken row, with its line.
     with suppress(csv.Error):
         for row in csv.reader(head, delimiter=separator, skipinitialspace=True):
-            if any(cells := [cell.strip() for cell in row]):
+            if any(cells := _tidied(row)):
                 rows.append(cells)
     return rows
 
@@ -278,11 +301,14 @@ def _sample(head: list[str], separator: str) -> list[list[str]]:
 def _meanings(cell: str) -> dict[str, float]:
     """What number the cell is, under each decimal mark with which it is one."""
     meanings: dict[str, float] = {}
-    cell = cell if cell.isascii() else cell.translate(_NARROW)
+    written, cell = cell, cell if cell.isascii() else cell.translate(_NARROW)
     for mark, spelling in _SPELLINGS.items():
         if spelling.fullmatch(cell) and not _DOTTED_QUAD.fullmatch(cell):
             text = re.sub(rf"[^0-9eE+\-{mark}]", "", cell.replace("\u2212", "-"))
-            number = int(text) if text.lstrip("+-").isdigit() else float(text.replace(",", "."))
+            if text.lstrip("+-").isdigit():
+                number = as_written(int(text), written)
+            else:
+                number = float_from(text.replace(",", "."), written)
             if math.isfinite(number):
                 meanings[mark] = number
     return meanings

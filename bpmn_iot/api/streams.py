@@ -11,6 +11,7 @@ from bpmn_iot.api.shapes import AT_TEXT, Page, Paging, Reply, Time, Variables, s
 from bpmn_iot.cluster.requests import Pending
 from bpmn_iot.connectors.records import records_of
 from bpmn_iot.streams import service
+from bpmn_iot_engine.feel.json_text import decode_device_json
 
 routes = Routes("streams")
 
@@ -126,5 +127,5 @@ def list_devices(query: Paging) -> Page[Device]:
 @routes.add("POST /devices/<name>/readings", Role.DEVICE, requestBody=_READINGS)
 def push_readings(name: str) -> Pushed | Pending:
     """Give readings to every source that reads this device."""
-    readings = records_of(json_in(request.get_data(cache=False)))
+    readings = records_of(json_in(request.get_data(cache=False), decode=decode_device_json))
     return service.push(server(), name, readings) or Pushed(readings=len(readings))

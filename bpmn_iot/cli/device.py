@@ -25,6 +25,8 @@ from bpmn_iot.connectors import (
     load_devices,
     replay_device,
 )
+from bpmn_iot_engine.feel import FeelError
+from bpmn_iot_engine.feel.variables import not_finite, to_reading
 from bpmn_iot_engine.model import Operation, SensorTask
 from bpmn_iot_engine.reader.sensors import METHODS, OUTPUT_TYPES
 from bpmn_iot_engine.suggestions import did_you_mean
@@ -226,8 +228,9 @@ def watch(
             news = "Watching." if feed.ready else state.last_error
             if news and news != told and not feed.replay:
                 note(told := news)
-            for record in batch.records[: count and count - seen]:
+            for found in batch.records[: count and count - seen]:
                 seen += 1
+                record = _as_record(found)
                 if as_json:
                     emit(record)
                 else:
@@ -237,6 +240,17 @@ def watch(
             feed.acknowledge(batch)
         if not seen and told != "Watching." and not feed.replay:
             raise click.ClickException("The device was not reached.")
+
+
+def _as_record(reading: Mapping[str, Any]) -> Any:
+    emptied: list[str] = []
+    try:
+        record = to_reading(reading, emptied)
+    except FeelError as error:
+        raise click.ClickException(f"In a reading, {error}.") from None
+    if emptied:
+        note(not_finite(emptied))
+    return record
 
 
 def _line(record: Mapping[str, Any]) -> str:

@@ -11,6 +11,7 @@ from bpmn_iot.connectors import SensorError
 from bpmn_iot.connectors.replay import recorded
 from bpmn_iot.embedded.engine import Engine
 from bpmn_iot_deployer.package import Package
+from bpmn_iot_engine.streams import model
 from bpmn_iot_engine.streams.context import SECOND
 from bpmn_iot_engine.streams.sources import SERIAL_DATES, SERIAL_OF_EPOCH, Source
 
@@ -36,29 +37,37 @@ feed_option = click.option(
 )
 
 
-def _readings(path: str) -> Iterator[dict[str, Any]]:
+def _readings(path: str, sources: list[model.Source]) -> Iterator[dict[str, Any]]:
     try:
-        yield from recorded(Path(path))
+        yield from recorded(Path(path), [name for each in sources for name in each.text])
     except SensorError as error:
         raise click.ClickException(printable(str(error))) from None
+
+
+def _sources_named(name: str, package: Package) -> list[model.Source]:
+    return [
+        node.source
+        for process in package.processes
+        for node in process.body.walk()
+        if node.source and name in (node.id, f"{process.id}/{node.id}", node.source.device)
+    ]
 
 
 class Recording:
     """The files, each read once, since one may be a pipe."""
 
-    def __init__(self, files: Mapping[str, str]) -> None:
-        self._rests = {name: _readings(path) for name, path in files.items()}
+    def __init__(self, files: Mapping[str, str], package: Package) -> None:
+        self._sources = {name: _sources_named(name, package) for name in files}
+        self._rests = {name: _readings(path, self._sources[name]) for name, path in files.items()}
         self._firsts = {name: next(rest, None) for name, rest in self._rests.items()}
 
-    def beginning(self, package: Package, now: float) -> float:
+    def beginning(self, now: float) -> float:
         """The earliest of their first times, so that the diagram's clock can be theirs."""
         found = [
-            Source(node.source).time_of(reading, now)
-            for process in package.processes
-            for node in process.body.walk()
+            Source(source).time_of(reading, now)
             for name, reading in self._firsts.items()
-            if node.source and reading
-            if name in (node.id, f"{process.id}/{node.id}", node.source.device)
+            if reading
+            for source in self._sources[name]
         ]
         first = min((time / SECOND for time in found if time is not None), default=now)
         if SERIAL_OF_EPOCH < first < 3 * SERIAL_OF_EPOCH:

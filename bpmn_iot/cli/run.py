@@ -86,8 +86,8 @@ def run(
     nodes = {each.id: {node.id: node for node in each.body.walk()} for each in package.processes}
     _check_names([node for each in nodes.values() for node in each.values()], stubs, answers)
 
-    recording = feeds.Recording(fed)
-    began = recording.beginning(package, time.time())
+    recording = feeds.Recording(fed, package)
+    began = recording.beginning(time.time())
     script = trial.Script(answers, complete_all, advance, allow_scripts)
     with Engine(clock=VirtualClock(began), devices=devices, allow_scripts=allow_scripts) as engine:
         if not devices:

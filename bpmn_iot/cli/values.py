@@ -10,6 +10,7 @@ from typing import IO, Any
 import click
 
 from bpmn_iot_engine import timers
+from bpmn_iot_engine.feel.written import CODE, float_from
 
 MAX_FILE_BYTES = 16 * 2**20
 
@@ -17,10 +18,12 @@ _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3_600, "d": 86_400}
 
 
 def value_of(text: str) -> Any:
-    """JSON if it is JSON, else text. What only begins as JSON is a slip, not text."""
+    """JSON if it is JSON, else text. What only begins as JSON is a slip, and 12E3 is a code."""
     bare = text.strip()
     if bare.lower() in ("true", "false"):
         return bare.lower() == "true"
+    if CODE.fullmatch(bare):
+        return text
     try:
         return _decode(bare)
     except ValueError as error:
@@ -34,7 +37,7 @@ def value_of(text: str) -> Any:
 
 def _finite(word: str) -> float:
     """Python reads 1e999 as infinity, which would reach a server as null."""
-    if math.isinf(number := float(word)):
+    if math.isinf(number := float_from(word)):
         raise click.ClickException(
             f"""The number {word:.40} is too large. If it is text, write '"{word:.40}"'."""
         )

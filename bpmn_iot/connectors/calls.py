@@ -81,6 +81,8 @@ class Reading:
 
     envelope: dict[str, Any]
     attachment: Attachment | None = None
+    # The fields that held NaN or infinity, and are null.
+    emptied: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

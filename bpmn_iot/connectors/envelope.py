@@ -8,13 +8,10 @@ beyond the standard fields is kept under `extra`.
 import re
 from base64 import b64decode
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from hashlib import sha256
 from typing import Any
-
-import msgspec
 
 from bpmn_iot.connectors.calls import (
     INVALID,
@@ -29,8 +26,13 @@ from bpmn_iot.connectors.calls import (
     SensorError,
 )
 from bpmn_iot.connectors.media import is_cut_short, media_type
-from bpmn_iot_engine.feel import FeelError, to_variable
+from bpmn_iot.connectors.text import NOT_JSON, parse_text
+from bpmn_iot_engine.feel import FeelError, to_reading
+from bpmn_iot_engine.feel.json_text import decode_device_json, encode_json
+from bpmn_iot_engine.feel.values import lift
+from bpmn_iot_engine.feel.written import Written
 from bpmn_iot_engine.model import SensorTask
+from bpmn_iot_engine.reading_times import device_time
 
 MAX_MESSAGE_LENGTH = 400
 # How far a device's clock may be ahead before its times prove nothing about age.
@@ -45,9 +47,6 @@ _VALUE_TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
     "json": (object,),
 }
-_NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,4})?", re.ASCII)
-_NOT_FINITE = re.compile(r"[+-]?(?:nan|inf|infinity)", re.IGNORECASE)
-_BOOLEANS = {"true": True, "false": False, "on": True, "off": False, "1": True, "0": False}
 _HTML = re.compile(
     rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype\s+html|html|head|body|h1)[\s>]", re.IGNORECASE
 )
@@ -133,34 +132,21 @@ def _attached_kind(label: str, data: bytes) -> str | None:
 
 def _parse_json(text: str) -> Any:
     try:
-        return msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        return decode_device_json(text.encode())
+    except NOT_JSON as error:
         raise _invalid("JSON", f"something else ({error}): {_shown(text)}") from None
-
-
-def parse_text(text: str, kind: str | None) -> Any:
-    if kind == "string":
-        return text
-    word = text.lower()
-    if word in _BOOLEANS and (kind == "boolean" or word in ("true", "false")):
-        return _BOOLEANS[word]
-    if _NUMBER.fullmatch(text):
-        return Decimal(text)
-    if _NOT_FINITE.fullmatch(text):
-        raise _invalid("a finite number", text)
-    if text.startswith(("{", "[")):
-        with suppress(SensorError):
-            return _parse_json(text)
-    return text
 
 
 def _wrap(
     task: SensorTask, kind: str | None, value: Any, label: str, source: Payload, now: float
 ) -> Reading:
     own: dict[str, Any] = {}
-    if isinstance(value, Mapping) and "value" in value:
+    stamped = value if isinstance(value, Mapping) else {}
+    if "value" in stamped:
         own = dict(value)
         value = own.pop("value")
+    if isinstance(value, float | Decimal) and lift(value) is None:
+        raise _invalid("a finite number", "NaN or infinity")
 
     attachment = None
     if kind in _ATTACHED or (kind is None and isinstance(value, bytes)):
@@ -174,35 +160,60 @@ def _wrap(
     elif kind and not _fits(kind, value):
         raise _invalid(f"a {kind}", _shown(value))
 
-    time = _own_time(own.get("time"))
-    if time:
-        del own["time"]
-    elif source.time is not None:
-        time = datetime.fromtimestamp(source.time, UTC)
+    # An object without a `value` is the value itself, and may still say when it was measured.
+    stamp = stamped.get("time")
+    stamp = stamp.number if isinstance(stamp, Written) else stamp
+    time = _time_of(stamp, task, source, now)
+    is_age_known = time is not None or (stamp is None and not source.retained)
     if task.max_age is not None:
-        _check_age(task.max_age, time, source.retained, now)
+        _check_age(task.max_age, time, stamp, is_age_known, now)
+    if time and stamp is not None:
+        own.pop("time", None)
+    elif time is None and stamp is None:
+        time = datetime.fromtimestamp(now, UTC)
+    quality = _take(own, "quality", "good")
+    if not is_age_known and str(quality).lower() == "good":
+        quality = "uncertain"
     envelope = {
         "device": task.device or task.name,
         "type": task.type,
-        "time": iso(time or datetime.fromtimestamp(now, UTC)),
+        "time": time and iso(time),
         "value": value,
         "unit": _take(own, "unit", task.unit),
         "contentType": label,
-        "quality": _take(own, "quality", "good"),
+        "quality": quality,
     }
     if own:
         envelope["extra"] = own
+    emptied: list[str] = []
     try:
-        return Reading(to_variable(envelope), attachment)
+        envelope = to_reading(envelope, emptied, keep_written=True)
     except FeelError as error:
         raise SensorError(INVALID, f"the reading cannot be a variable: {error}") from None
+    if kind == "number" and isinstance(envelope["value"], str):
+        raise _invalid("a number of up to 34 digits", envelope["value"])
+    return Reading(envelope, attachment, tuple(emptied))
 
 
-def _check_age(max_age: float, time: datetime | None, retained: bool, now: float) -> None:
+def _time_of(stamp: Any, task: SensorTask, source: Payload, now: float) -> datetime | None:
+    """The reading's own time, and only if it has none, the one that its protocol gives."""
+    if stamp is not None:
+        return device_time(stamp, task.zone, now, task.time_format)
+    return None if source.time is None else datetime.fromtimestamp(source.time, UTC)
+
+
+def _check_age(
+    max_age: float, time: datetime | None, stamp: Any, is_age_known: bool, now: float
+) -> None:
     if time is None:
-        if not retained:
+        if is_age_known:
             return
         found = "a retained one that does not say when it was measured"
+        if stamp is not None:
+            found = (
+                "one whose time cannot be read. Set timeFormat, unless it is ISO 8601 or counts "
+                f"from 1970. The time is {_shown(stamp)}"
+            )
     elif (age := now - time.timestamp()) > max_age:
         found = f"one from {iso(time)}"
     elif -age > max(max_age, MAX_SKEW):
@@ -247,18 +258,6 @@ def _take(own: dict[str, Any], key: str, default: str | None) -> Any:
     return default if value is None else value
 
 
-def _own_time(value: Any) -> datetime | None:
-    """A bare number is no time: it may be seconds, milliseconds or the device's uptime."""
-    try:
-        if isinstance(value, str) and ":" in value:
-            value = datetime.fromisoformat(value.strip().upper())
-        if isinstance(value, datetime):
-            return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        pass
-    return None
-
-
 def iso(time: datetime) -> str:
     return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
@@ -271,7 +270,7 @@ def _shown(value: Any) -> str:
     if isinstance(value, str):
         return f'"{value[:enough]}"'
     try:
-        return _shown(msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode(value))
+        return _shown(encode_json(value))
     except (TypeError, RecursionError):
         return f"a {type(value).__name__}"
 

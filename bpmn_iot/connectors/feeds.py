@@ -37,6 +37,8 @@ class Subscription:
     interval: float | None = None
     # False for a passing look: it starts at the newest reading and leaves nothing on a broker.
     durable: bool = True
+    # The fields that are text, however much they look like numbers.
+    text: tuple[str, ...] = ()
     # Tells its session or group from that of another installation's source of the same name.
     installation: str = ""
 

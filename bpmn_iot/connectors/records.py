@@ -1,32 +1,29 @@
 """Between a message's bytes and the records or values that it stands for."""
 
-from decimal import Decimal
 from math import isfinite
 from typing import Any
 
-import msgspec
-
-from bpmn_iot.connectors.calls import MAX_VALUE_BYTES, Payload, SensorError
-from bpmn_iot.connectors.envelope import parse_text
+from bpmn_iot.connectors.calls import MAX_VALUE_BYTES, Payload
 from bpmn_iot.connectors.feeds import Record
 from bpmn_iot.connectors.media import media_type
-
-# The hook takes dates and durations, which are a subclass of str.
-encode_json = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
-_decode_json = msgspec.json.Decoder().decode
-_NOT_JSON = (msgspec.DecodeError, RecursionError, UnicodeError)
+from bpmn_iot.connectors.text import NOT_JSON, parse_text
+from bpmn_iot_engine.feel.json_text import decode_json
+from bpmn_iot_engine.feel.json_text import encode_json as encode_json
+from bpmn_iot_engine.feel.written import with_plain_spaces
 
 
 def records_in(data: bytes) -> list[Record] | None:
-    """None if the message is undecodable."""
+    """None if the message is undecodable. A field may be NaN or infinite."""
     if len(data) > MAX_VALUE_BYTES:
         return None
     try:
-        value = _decode_json(data)
-    except _NOT_JSON:
-        if (value := _plain(data)) is None:
-            return None
-    return [value] if type(value) is dict else records_of(value)
+        value = decode_json(data)
+    except NOT_JSON:
+        return _plain(data)
+    if type(value) is dict:
+        return [value]
+    # The code 12E3 happens to be JSON.
+    return _plain(data) if isinstance(value, float) else records_of(value)
 
 
 def records_of(value: Any) -> list[Record]:
@@ -52,15 +49,17 @@ def unlabelled(data: bytes, time: float | None = None, retained: bool = False) -
     return Payload(data, label, time=time, retained=retained)
 
 
-def _plain(data: bytes) -> Any:
+def _plain(data: bytes) -> list[Record] | None:
     try:
         text = data.decode("utf-8-sig").strip()
-        value = parse_text(text, None)
-    except (UnicodeError, SensorError):
+    except UnicodeError:
         return None
-    if isinstance(value, Decimal):
-        return number if isfinite(number := float(value)) else None
+    value = parse_text(text, None)
+    if isinstance(value, float) and not isfinite(value):
+        return None
     # Broken JSON, a web page or binary data would pass as text, and fail far from its cause.
-    if isinstance(value, str) and (not text or text[0] in '{["<' or not text.isprintable()):
+    if isinstance(value, str) and (
+        not text or text[0] in '{["<' or not with_plain_spaces(text).isprintable()
+    ):
         return None
-    return value
+    return records_of(value)

@@ -1,9 +1,11 @@
 """A recorded file as a device: CSV or JSON Lines, read row by row."""
 
+import json
 import time
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from contextlib import closing
 from itertools import islice
+from math import isfinite
 from pathlib import Path
 from threading import Lock
 from urllib.parse import urlsplit
@@ -36,27 +38,37 @@ class ReplayConnector(Connector):
                     raise SensorError(TIMEOUT, cause)
         if last is None:
             raise SensorError(INVALID, f"{self._file} holds no reading.")
-        return Payload(encode_json(last), "application/json", retained=True)
+        # This encoder keeps NaN, so that the envelope counts it.
+        data = json.dumps(last).encode() if _has_nan(last) else encode_json(last)
+        return Payload(data, "application/json", retained=True)
 
     def subscribe(self, subscription: Subscription, position: Position) -> Feed:
-        feed = _Replay(self._rows(subscription.path), position["rows"] if position else 0)
+        rows = self._rows(subscription.path, subscription.text)
+        feed = _Replay(rows, position["rows"] if position else 0)
         self.health.connected()
         return feed
 
-    def _rows(self, path: str | None) -> Generator[Record, None, None]:
+    def _rows(self, path: str | None, text: Collection[str] = ()) -> Generator[Record, None, None]:
         if path:
             raise SensorError(REJECTED, "a file device has no paths. Remove the path.")
-        return recorded(self._file)
+        return recorded(self._file, text)
 
 
-def recorded(file: Path) -> Generator[Record, None, None]:
-    """A file's records. Its suffix says whether it is JSON Lines or CSV."""
+def _has_nan(row: Record) -> bool:
+    return any(isinstance(each, float) and not isfinite(each) for each in row.values())
+
+
+def recorded(file: Path, text: Collection[str] = ()) -> Generator[Record, None, None]:
+    """A file's records. Its suffix says whether it is JSON Lines or CSV.
+
+    `text` names the columns of a CSV file that are not to be read as numbers.
+    """
     try:
         if file.suffix.lower() in JSON_SUFFIXES:
             for value in read_json_lines(file):
                 yield from records_of(value)
         else:
-            yield from read_rows(file)
+            yield from read_rows(file, text)
     except ReadingsError as error:
         raise SensorError(INVALID, str(error)) from None
 

@@ -25,6 +25,7 @@ from bpmn_iot.connectors.feeds import Batch, Feed, Position, Subscription
 from bpmn_iot.connectors.health import DeviceState, Health
 from bpmn_iot.connectors.paths import PLACEHOLDER
 from bpmn_iot.connectors.storage import OnCopy, storage_folder, store_copy
+from bpmn_iot_engine.feel.variables import not_finite
 from bpmn_iot_engine.suggestions import did_you_mean
 
 
@@ -47,6 +48,11 @@ class Sensors:
         self._connectors: dict[tuple[str, str], Connector] = {}
         self._feeds: set[_CountedFeed] = set()
         self._closed = False
+
+    @property
+    def devices(self) -> Mapping[str, Device]:
+        """Those of the devices file, by name."""
+        return self._devices
 
     def read(self, call: SensorCall) -> Reading:
         """Make a sensor task's call, or an actuator task's, which yields an empty reading."""
@@ -75,6 +81,8 @@ class Sensors:
             try:
                 reading = decode(task, payload, self._now())
                 connector.health.count(reads=1)
+                if reading.emptied:
+                    connector.health.lost(not_finite(reading.emptied), len(reading.emptied))
                 if folder:
                     store_copy(folder, reading, call.idempotency_key, self.on_copy)
             except SensorError as error:

@@ -103,7 +103,8 @@ class EmbeddedStreams:
     ) -> list[Variables]:
         with self._lock:
             catalog = self._backend.catalog()
-        replay = Replay(catalog, feeds, self._clock.now, None if self._supervisor else advance)
+        devices, now = self._sensors.devices, self._clock.now
+        replay = Replay(catalog, feeds, devices, now, None if self._supervisor else advance)
         _require_operators(replay.places, catalog.operators)
         outer, collected = self._collected, list[Variables]()
         self._collected = collected

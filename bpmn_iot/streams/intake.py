@@ -1,47 +1,18 @@
 """From a device's feed to a source: poll, commit, and only then acknowledge."""
 
 import secrets
-from collections.abc import Sequence
-from contextlib import suppress
-from sys import float_info
-from typing import Annotated, Any
-
-import msgspec
+from typing import Any
 
 from bpmn_iot.connectors import Feed, SensorError, Sensors, Subscription
+from bpmn_iot.streams.ingestion import Ingestion
 from bpmn_iot.streams.site import Place, Site, Worker
 from bpmn_iot_engine.commands import Attach, Ingest
 from bpmn_iot_engine.errors import Full
-from bpmn_iot_engine.feel import FeelError, to_variable
 from bpmn_iot_engine.streams.state import overview_key
 
 BATCH_SIZE = 1_000
 POLL_SECONDS = 0.25
 PAUSE_WHILE_FULL = 0.02
-
-_Whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-_Finite = Annotated[float, msgspec.Meta(ge=-float_info.max, le=float_info.max)]
-# What most readings are. A whole batch of them is checked and copied in a fraction of the time.
-_FLAT = list[dict[str, _Whole | _Finite | str | bool | list[str] | None]]
-
-
-def ingest(stage: str, readings: Sequence[Any]) -> Ingest:
-    """With copies of the readings. One that cannot be stored is counted as undecodable."""
-    with suppress(msgspec.ValidationError, TypeError, UnicodeError):
-        command = Ingest(stage, msgspec.convert(readings, _FLAT))
-        # Only this finds text that is not valid Unicode, or of a class of its own.
-        msgspec.msgpack.encode(command)
-        return command
-    command = Ingest(stage, [])
-    for reading in readings:
-        try:
-            record = to_variable(reading)
-        except FeelError as error:
-            command.undecodable += 1
-            command.fault = f"In a reading, {error}."
-        else:
-            command.readings.append(record if type(record) is dict else {"value": record})
-    return command
 
 
 def subscription_of(place: Place, durable: bool) -> Subscription:
@@ -52,7 +23,13 @@ def subscription_of(place: Place, durable: bool) -> Subscription:
     version = f"v{place.unit.fragment.version.number}" if place.serves_instances else None
     name = "/".join(filter(None, (str(place), version, source.device, source.path)))
     return Subscription(
-        name, source.device, source.address, source.path, source.interval, durable and not version
+        name,
+        source.device,
+        source.address,
+        source.path,
+        source.interval,
+        durable and not version,
+        text=source.text,
     )
 
 
@@ -60,6 +37,7 @@ class Intake(Worker):
     def __init__(self, site: Site, place: Place, sensors: Sensors, durable: bool) -> None:
         super().__init__(site, place)
         self._sensors, self.subscription = sensors, subscription_of(place, durable)
+        self._ingestion = Ingestion(place)
 
     def work(self) -> None:
         # From here on, a batch that the lane's last server still had under way is refused.
@@ -84,11 +62,12 @@ class Intake(Worker):
             ended = feed.ended
             has_news = batch.records or batch.undecodable or batch.fault
             if has_news or ended or batch.position != position:
-                command = ingest(self.stage.id, batch.records)
+                command = self._ingestion.command(batch.records)
                 command.undecodable += batch.undecodable
                 command.dropped = batch.dropped
                 if batch.fault:
-                    command.fault, command.failures = str(batch.fault), batch.failures
+                    command.fault = str(batch.fault)
+                    command.failures += batch.failures
                 command.session, command.position = session, batch.position
                 command.replay, command.ended = feed.replay, ended
                 if not self._commit(command):

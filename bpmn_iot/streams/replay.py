@@ -6,7 +6,10 @@ from itertools import groupby, islice
 from operator import itemgetter
 from typing import Any
 
-from bpmn_iot.streams.intake import BATCH_SIZE, ingest
+from bpmn_iot.connectors import Device
+from bpmn_iot.streams.fed_topics import PASSED_OVER, TopicFilter
+from bpmn_iot.streams.ingestion import Ingestion
+from bpmn_iot.streams.intake import BATCH_SIZE
 from bpmn_iot.streams.site import Place, live_sources
 from bpmn_iot_engine.catalog import Catalog
 from bpmn_iot_engine.commands import Ingest
@@ -55,6 +58,7 @@ class Replay:
         self,
         catalog: Catalog,
         feeds: Feeds,
+        devices: Mapping[str, Device],
         now: Callable[[], float],
         advance: Callable[[float], None] | None,
     ) -> None:
@@ -65,6 +69,12 @@ class Replay:
         # How far the clock is ahead of the readings, if they are from its past.
         self._offset: int | None = None
         self.places = [place for places, _ in self._feeds for place in places]
+        self._ingestions = {place: Ingestion(place) for place in self.places}
+        self._filters = {
+            place: TopicFilter(place.stage.node.source, devices)
+            for place in self.places
+            if place.stage.node.source
+        }
         programs = {place.unit.fragment.program for place in self.places}
         watches_clock = any(
             not program.process.pipeline or any(e.operator.reads_clock for e in program.stages)
@@ -75,13 +85,34 @@ class Replay:
     def orders(self, end: bool) -> Iterator[tuple[int, Ingest]]:
         """Apply each before asking for the next: the clock moves in between."""
         for places, readings in self._batches():
-            self._move_clock(places[0], readings)
-            for place in places:
-                command = ingest(place.stage.id, readings)
+            shares = [self._filters[place].deliver(readings) for place in places]
+            if any(share is not readings for share in shares):
+                yield from self._passed_over(places, readings, shares)
+                shares = [[each for each in share if each is not PASSED_OVER] for share in shares]
+            heard = [(place, share) for place, share in zip(places, shares, strict=True) if share]
+            if heard:
+                self._move_clock(*heard[0])
+            for place, share in heard:
+                command = self._ingestions[place].command(share)
                 command.replay = True
                 yield place.unit.address, command
         for place in self.places if end else ():
             yield place.unit.address, Ingest(place.stage.id, [], ended=True)
+
+    def _passed_over(
+        self, places: list[Place], readings: list[Any], shares: list[list[Any]]
+    ) -> Iterator[tuple[int, Ingest]]:
+        """Readings that none of the sources hears count as dropped at the first of them."""
+        unheard = [
+            reading
+            for reading, *fates in zip(readings, *shares, strict=True)
+            if all(fate is PASSED_OVER for fate in fates)
+        ]
+        if unheard:
+            filters = " or ".join(dict.fromkeys(self._filters[place].text for place in places))
+            fault = f"The topic {unheard[-1]['topic']!r:.200} does not fit the filter {filters}."
+            command = Ingest(places[0].stage.id, [], fault=fault, replay=True, dropped=len(unheard))
+            yield places[0].unit.address, command
 
     def _batches(self) -> Iterator[_Batch]:
         runs: Iterable[tuple[list[Place], Iterable[Any]]] = self._feeds

@@ -10,9 +10,9 @@ from bpmn_iot.connectors import DeviceState
 from bpmn_iot.service.commands import send_all
 from bpmn_iot.store import bodies, nodes, placing
 from bpmn_iot.store.database import Connection, StoreUnavailable
-from bpmn_iot.streams.intake import ingest
+from bpmn_iot.streams.ingestion import Ingestion
 from bpmn_iot.streams.server import device_states
-from bpmn_iot.streams.site import live_sources
+from bpmn_iot.streams.site import Place, live_sources
 from bpmn_iot_engine.catalog import Version
 from bpmn_iot_engine.errors import Invalid, NotFound, Rejected
 from bpmn_iot_engine.streams.figures import OperatorFigures, figures_of
@@ -108,8 +108,8 @@ def push(server: Server, device: str, readings: Sequence[Any]) -> Pending | None
                 continue
             if overview := bodies.state(connection, unit.address, overview_key(unit.address)):
                 require_room(stage, overview.stages[stage.id])
-            command = ingest(stage.id, readings)
-            if command.fault:
+            command = Ingestion(Place(unit, stage)).command(readings)
+            if command.undecodable and command.fault:
                 raise Invalid("invalid-readings", command.fault)
             # It may wait in an inbox, after the sender has been told that it is safe.
             command.admitted = True

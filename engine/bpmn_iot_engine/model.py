@@ -251,6 +251,9 @@ class SensorTask:
     storage_path: str | None = None
     # In seconds. An older value, such as a dead device's retained one, is no reading.
     max_age: float | None = None
+    # How the device writes its times, and where it is if they name no zone.
+    time_format: str = "auto"
+    zone: str | None = None
     # Set on an actuator task: what it writes.
     value: Expression | None = None
     ordered: bool = True

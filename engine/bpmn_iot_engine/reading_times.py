@@ -42,14 +42,17 @@ _ZONED = re.compile(r"([^@\[]*)(?:@(.+)|\[(.+)\])")
 _Number = int | float | Decimal
 
 
-def device_time(value: Any, zone: str | None, now: float) -> datetime | None:
+def device_time(
+    value: Any, zone: str | None, now: float, time_format: str = AUTO
+) -> datetime | None:
     """The time, in UTC, of a reading that was fetched at `now`. None if it cannot be read.
 
     A number that is no likely time since 1970 in any unit, such as an uptime, is not a time. Of
     the two moments of a repeated hour, it is the later one unless that has yet to come.
     """
-    number = _number(value)
-    if not (found := moments(value, AUTO, zone)) or (number is not None and not _unit_of(number)):
+    number = _number(value) if time_format == AUTO else None
+    found = moments(value, time_format, zone)
+    if not found or (number is not None and not _unit_of(number)):
         return None
     time = found[-1] if found[-1] <= now * SECOND + _AHEAD else found[0]
     return EPOCH + time * _MICROSECOND

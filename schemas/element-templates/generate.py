@@ -84,6 +84,8 @@ SENSOR = {
         Field("outputType", "Read as", "The value's type.", one_of(OUTPUT_TYPES, "As sent")),
         Field("unit", "Unit", "Such as Cel."),
         Field("maxAge", "Oldest reading", "An older value is no reading.", pattern=DURATION),
+        Field("timeFormat", "Time format", "Of the reading's own time, such as %d/%m/%Y %H:%M."),
+        Field("zone", "Time zone", "Of a time that names none, such as Europe/Lisbon."),
         Field("storagePath", "Storage path", "For a copy, under the server's data folder."),
         Field(
             "flow",
@@ -154,6 +156,7 @@ EVENT = {
     "Keys and time": [
         of_streams("source.key", "Key"),
         of_streams("source.match", "Match"),
+        of_streams("source.text", "Text fields"),
         of_streams("source.time", "Time"),
         of_streams("source.timeFormat", "Time format"),
         of_streams("source.maxSkew", "Most skew"),

@@ -51,10 +51,11 @@ def test_a_device_envelope_keeps_its_fields_and_its_other_keys(bench):
     }
 
 
-@pytest.mark.parametrize("time", ["yesterday", 1714557600, "2024-05-01", "0001-01-01T00:00+01:00"])
+@pytest.mark.parametrize("time", ["yesterday", 86_400, True, "0001-01-01T00:00+01:00"])
 def test_a_time_that_is_not_one_is_set_aside(time):
     envelope = stub({"value": 1, "time": time}).envelope
-    assert (envelope["time"], envelope["extra"]) == (NOW, {"time": time})
+    assert (envelope["time"], envelope["extra"]) == (None, {"time": time})
+    assert envelope["quality"] == "uncertain"
 
 
 def test_a_time_without_a_zone_is_utc():
@@ -105,7 +106,7 @@ def test_an_html_page_or_nothing_is_never_a_reading(bench, output_type, text):
         ("string", b"\xff\xfe", "text/plain"),
         ("string", "a", "text/plain; charset=unheard-of"),
         ("json", '{"a": ', JSON),
-        ("json", '{"a": NaN}', JSON),
+        ("json", '{"value": NaN}', JSON),
         ("json", '"\\ud800"', JSON),
         pytest.param("json", "[" * 50_000 + "]" * 50_000, JSON, id="deep"),
         pytest.param(None, "x" * (2**20 + 1), "text/plain", id="long"),

@@ -1,6 +1,7 @@
 import pytest
 
 from bpmn_iot.readings import ReadingsError, numbers, read_rows
+from bpmn_iot_engine.feel import to_variable
 
 
 @pytest.fixture
@@ -13,7 +14,7 @@ def saved(tmp_path):
 
 
 def test_cells_are_typed(saved):
-    path = saved('n,x,ok,none,id,ip,RH,Value\n3,-1.5e1,TRUE,,007,10.100.100.100,"a, b",nan\n')
+    path = saved('n,x,ok,none,id,ip,RH,Value\n3,-1.5e1,TRUE,,007,10.100.100.100,"a, b",n/a\n')
     [row] = read_rows(path)
     assert row == {
         "n": 3,
@@ -23,9 +24,9 @@ def test_cells_are_typed(saved):
         "id": "007",
         "ip": "10.100.100.100",
         "RH": "a, b",
-        "value": "nan",
+        "value": "n/a",
     }
-    assert [type(row[name]) for name in ("n", "x", "ok")] == [int, float, bool]
+    assert [type(to_variable(row[name])) for name in ("n", "x", "ok")] == [int, float, bool]
 
 
 @pytest.mark.parametrize(

@@ -33,9 +33,9 @@ from bpmn_iot.connectors.device import Device
 from bpmn_iot.connectors.feeds import Batch, Position, Subscription
 from bpmn_iot.connectors.health import Health
 from bpmn_iot.connectors.mqtt.link import Link, Options, reason
-from bpmn_iot.connectors.mqtt.topics import as_filtered, matcher
 from bpmn_iot.connectors.network import failure
 from bpmn_iot.connectors.records import records_in
+from bpmn_iot.connectors.topic_filters import as_filtered, matcher
 
 # Seconds for which a session that is not durable outlasts a broken connection.
 _BRIEF_SESSION = 600

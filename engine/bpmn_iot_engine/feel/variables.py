@@ -1,6 +1,6 @@
 """Values on their way out of FEEL: into process variables, or to a Python caller."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date, time, timedelta
 from decimal import Decimal
 from math import inf, isfinite
@@ -51,7 +51,7 @@ def to_reading(value: Any, emptied: list[str], keep_written: bool = False) -> An
     return _copy_of(value, _Copying(keep_written, emptied))
 
 
-def not_finite(emptied: list[str]) -> str:
+def not_finite(emptied: Sequence[str]) -> str:
     """What to tell people about the fields that `to_reading` has emptied."""
     return f"The field {emptied[-1]!r:.80} held NaN or infinity, and was set to null."
 

@@ -31,7 +31,6 @@ from bpmn_iot_engine.reader.markup import (
 from bpmn_iot_engine.reader.messages import Messages
 from bpmn_iot_engine.reader.settings import Settings
 from bpmn_iot_engine.reader.source import NO_VALUE, Source, quoted
-from bpmn_iot_engine.timers import TimerError, check_zone
 
 _TIMERS: dict[str, Literal["date", "duration", "cycle"]] = {
     "timeDate": "date",
@@ -131,13 +130,7 @@ class Events:
         return self._source.fixed_name(definition, f"{kind} code", code) or None
 
     def _timer(self, definition: Element, node: Element) -> TimerEvent:
-        source, zone = self._source, "UTC"
-        if setting := self._settings.take("zone", definition, node):
-            try:
-                check_zone(setting.text)
-                zone = setting.text
-            except TimerError:
-                self._settings.refuse(setting, "Write an IANA time zone, such as Europe/Lisbon.")
+        source, zone = self._source, self._settings.zone("zone", definition, node) or "UTC"
         times = [each for each in definition if local_name(each) in _TIMERS and text_of(each)]
         if not times:
             missing = self._missing(node, "date, duration or cycle", "the duration PT5M")

@@ -21,6 +21,7 @@ from bpmn_iot_engine.reader.markup import IOT, SENSOR_TASK, Element, attribute, 
 from bpmn_iot_engine.reader.messages import message_event
 from bpmn_iot_engine.reader.settings import KEYS, Setting, Settings, is_declaration
 from bpmn_iot_engine.reader.source import NO_VALUE, did_you_mean, quoted
+from bpmn_iot_engine.reading_times import AUTO, FORMATS
 from bpmn_iot_engine.timers import TimerError, seconds
 
 RESTFUL = "##Restful"
@@ -35,6 +36,7 @@ NEVER = "never"
 
 _SENSOR_KEYS = {*KEYS["sensorTask"].values(), "implementation", "implementationRef", "path"}
 _READING_KEYS = ("outputType", "unit", "storagePath", "maxAge", "result", "flow")
+_TIME_KEYS = ("timeFormat", "zone")
 # These reach into the server itself, so only its devices file may give them.
 _LOCAL_SCHEMES = ("file", "push")
 _NAMES_HOST = re.compile(r"//|/?[A-Za-z][\w+.-]*://")
@@ -97,6 +99,8 @@ def read_sensor(settings: Settings, task: Element, declared: dict[str, Interface
         backoff=settings.duration("backoff", defaults.backoff, task),
         storage_path=_storage_path(settings, task),
         max_age=settings.duration("maxAge", 0, task) if "maxAge" in settings.of(task) else None,
+        time_format=_time_format(settings, task),
+        zone=settings.zone("zone", task),
         value=value,
     )
     if sensor.max_age == 0 and re.fullmatch("P[T0.,WDHMS]+", settings.of(task)["maxAge"].text):
@@ -140,6 +144,14 @@ def read_address(settings: Settings, owner: Element, key: str = "address") -> st
     return address
 
 
+def _time_format(settings: Settings, task: Element) -> str:
+    setting = settings.take("timeFormat", task)
+    if setting and setting.text not in FORMATS and "%" not in setting.text:
+        formats = ", ".join(FORMATS)
+        settings.refuse(setting, f"Write one of {formats}, or a pattern such as %d/%m/%Y %H:%M.")
+    return setting.text if setting else AUTO
+
+
 def _value(settings: Settings, task: Element) -> Expression | None:
     """What an actuator task writes. None for a sensor task."""
     source, setting = settings.source, settings.take("value", task)
@@ -148,7 +160,7 @@ def _value(settings: Settings, task: Element) -> Expression | None:
     if not setting:
         fix = "Set its value (iot.value) to an expression, such as true or temp + 1."
         source.error(task, "missing-setting", "The actuator task has no value.", fix)
-    for key in _READING_KEYS:
+    for key in _READING_KEYS + _TIME_KEYS:
         if other := settings.take(key, task):
             message = f"iot.{key} has no meaning on an actuator task, which yields no reading."
             source.error(other.at, "misplaced-setting", message, "Remove it, or remove iot.value.")

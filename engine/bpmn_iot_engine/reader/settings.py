@@ -28,7 +28,7 @@ from bpmn_iot_engine.reader.markup import (
 )
 from bpmn_iot_engine.reader.source import Source, did_you_mean, quoted
 from bpmn_iot_engine.reader.streams_table import ELEMENTS
-from bpmn_iot_engine.timers import TimerError, seconds
+from bpmn_iot_engine.timers import TimerError, check_zone, seconds
 
 
 def _same(names: str) -> dict[str, str]:
@@ -41,7 +41,7 @@ KEYS: dict[str, dict[str, str]] = {
     "placement": _same("requires"),
     "sensorTask": _same(
         "name type version inputType outputType unit priority timeout retries backoff result "
-        "storagePath device address interfaceRef path method maxAge"
+        "storagePath device address interfaceRef path method maxAge timeFormat zone"
     )
     | {"sensorName": "name"},
     "actuatorTask": _same(
@@ -145,6 +145,15 @@ class Settings:
             if setting.text in options:
                 return setting.text
             self.refuse(setting, f"Write one of {', '.join(options)}.")
+        return None
+
+    def zone(self, key: str, *owners: Element) -> str | None:
+        if setting := self.take(key, *owners):
+            try:
+                check_zone(setting.text)
+                return setting.text
+            except TimerError:
+                self.refuse(setting, "Write an IANA time zone, such as Europe/Lisbon.")
         return None
 
     def duration(self, key: str, default: float, *owners: Element | None) -> float:

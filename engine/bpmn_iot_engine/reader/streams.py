@@ -206,7 +206,9 @@ def _value(settings: Settings, setting: Setting, described: Attribute, owner: El
         case "address":
             return read_address(settings, owner, key)
         case "names":
-            return tuple(text.replace(",", " ").split())
+            return tuple(
+                ticked or bare for ticked, bare in re.findall(r"`([^`]+)`|([^\s,]+)", text)
+            )
         case "count":
             return settings.integer(key, 1, described.maximum, owner)
         case "extent" if not text.upper().startswith("P"):

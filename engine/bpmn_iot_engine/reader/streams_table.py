@@ -76,6 +76,7 @@ ELEMENTS = {
                 "text", "s, ms, us or ns since 1970; spreadsheet; or a strptime pattern."
             ),
             "maxSkew": Attribute("duration", "A live reading further ahead than this is dropped."),
+            "text": Attribute("names", "Fields that are text, even if they look like numbers."),
             "key": Attribute("expression", "On an event: what tells one sensor from another."),
             "match": Attribute("expression", "On an event: the one key that an instance hears."),
             "result": Attribute("text", "On an event: the variable that takes the record."),

@@ -26,6 +26,8 @@ class Source(Endpoint):
     time: Expression | None = None
     time_format: str = "s"
     max_skew: float = 300.0
+    # The fields that are text, however much they look like numbers.
+    text: tuple[str, ...] = ()
     # The rest is for an event of an ordinary process.
     key: Expression | None = None
     match: Expression | None = None

@@ -35,6 +35,8 @@ const HELP: Record<string, string> = {
   "application.partitions": "Copies of each fragment, 1 to 64, to use more servers.",
   "placement.requires": "What a server must provide, such as site=north layer=edge memory>=2GiB.",
   "sensorTask.type": "What it senses, such as temperature.",
+  "sensorTask.timeFormat": "Of the reading's own time: s, ms, or a pattern such as %d/%m/%Y %H:%M.",
+  "sensorTask.zone": "Of a reading's time that names none, such as Europe/Lisbon.",
   "actuatorTask.value": "An expression for what is written.",
   "actuatorTask.ordered": "Writes to one target are made one at a time, in order.",
   "actuatorTask.latestOnly": "For set-points: a newer write replaces those that still wait.",
