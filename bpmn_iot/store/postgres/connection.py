@@ -147,6 +147,12 @@ class Session:
     def now(self) -> float:
         return float(self.rows("SELECT date_part('epoch', clock_timestamp())")[0][0])
 
+    def process_id(self) -> int:
+        """Of the database's process that serves this statement."""
+        with self.guarded():
+            ((found,),) = self.raw.execute("SELECT pg_backend_pid()", prepare=False)
+        return int(found)
+
     def tables(self) -> dict[str, dict[str, str]]:
         found: dict[str, dict[str, str]] = {}
         for table, column, kind in self.rows(

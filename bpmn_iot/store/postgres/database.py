@@ -53,6 +53,7 @@ class PostgresDatabase:
         # How long a transaction may wait for this process. 0 is for ever.
         self._silence = 0.0
         try:
+            self._pool.refuse_shared_sessions()
             self._types = self._prepare()
         except BaseException:
             self.close()

@@ -9,9 +9,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from bpmn_iot.store.database import StoreUnavailable
+from bpmn_iot.store.database import StoreError, StoreUnavailable
 from bpmn_iot.store.postgres.address import Address
-from bpmn_iot.store.postgres.connection import Session
+from bpmn_iot.store.postgres.connection import SCHEMA, Session
 
 DEFAULT_PATIENCE = 10.0
 WATCH_INTERVAL = 0.25
@@ -42,15 +42,38 @@ class Pool:
         finally:
             quota.release()
 
+    def refuse_shared_sessions(self) -> None:
+        """Raise StoreError behind a pooler that gives each transaction any of its sessions.
+
+        Settings, prepared statements and LISTEN all belong to a session. Call this first, so
+        that none of ours is left in a session that other programs share.
+        """
+        try:
+            with self._borrowed(set_up=False) as first:
+                # A pooler makes up the process id that it announces.
+                if first.process_id() == first.raw.info.backend_pid:
+                    return
+                with self._borrowed(set_up=False) as second:
+                    if _are_separate(first, second):
+                        return
+        finally:
+            self.drop_idle()
+        raise StoreError(
+            f"The store {self._address.name} is behind a pooler in transaction or statement mode, "
+            "which moves a connection from one database session to another. A server needs its "
+            "own sessions, for their settings, prepared statements and notifications. Connect to "
+            "PostgreSQL directly, or set pool_mode = session for this database."
+        )
+
     @contextmanager
-    def _borrowed(self) -> Iterator[Session]:
+    def _borrowed(self, set_up: bool = True) -> Iterator[Session]:
         reused = self._reuse()
         session = reused or Session(self._address)
         session.limit = self._limit
         with self._lock:
             self._busy.add(session)
         try:
-            if not reused:
+            if set_up and not reused:
                 session.set_up(lock_timeout=1.5 * self.patience)
             yield session
         except StoreUnavailable:
@@ -93,3 +116,14 @@ class Pool:
             for session in self._busy:
                 session.abandon()
         self.drop_idle()
+
+
+def _are_separate(first: Session, second: Session) -> bool:
+    """Whether each connection stays with one process of the database, which it has to itself."""
+    for session in (first, second):
+        # Some proxies share a session only until it gets a setting.
+        session.rows(f"SET {SCHEMA}.probe = 1")
+    # The turns are uneven, so that a pooler which takes its sessions in rotation is found too.
+    turns = (first, second, second, first, first, second, first, second)
+    seen = {(session, session.process_id()) for session in turns}
+    return len(seen) == len({process for _, process in seen}) == 2
