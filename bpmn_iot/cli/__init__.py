@@ -31,6 +31,8 @@ _SECTIONS = {
         "signal": ("message", "Send a signal."),
         "job": ("job", "List, fetch and answer jobs, and run scripts on a node."),
         "incident": ("incident", "List and retry incidents."),
+        "losses": ("losses", "List the totals of what was dropped."),
+        "set-aside": ("losses", "List, replay and discard commands that nothing could run."),
         "command": ("command", "Show what became of a command that had to wait."),
         "pipeline": ("pipeline", "Watch pipelines, and the sources of processes."),
         "node": ("cluster", "List, show, drain and remove servers."),
@@ -52,7 +54,7 @@ class _Main(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         module = import_module(f"{__name__}.{_COMMANDS[cmd_name][0]}")
-        command: click.Command = getattr(module, cmd_name)
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
     def resolve_command(

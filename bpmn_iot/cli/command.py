@@ -4,7 +4,7 @@ import click
 
 from bpmn_iot.cli.output import emit
 from bpmn_iot.cli.remote import Remote, remote_command
-from bpmn_iot.client import Refused
+from bpmn_iot.client import Json, Refused
 
 
 @click.command()
@@ -12,10 +12,13 @@ from bpmn_iot.client import Refused
 @remote_command
 def command(remote: Remote, identifier: str) -> None:
     """Show what became of a command that had to wait for its fragment's server."""
-    reply = remote.client.get("commands", identifier)
-    if problem := reply["problem"]:
+    report_outcome(remote, remote.client.get("commands", identifier))
+
+
+def report_outcome(remote: Remote, reply: Json) -> None:
+    if problem := reply.get("problem"):
         if remote.as_json:
             emit(reply)
         raise Refused(problem["status"], problem)
-    result = f": {reply['result']}" if reply["result"] else ""
+    result = f": {reply['result']}" if reply.get("result") else ""
     remote.report(reply, lambda _: f"The command is done{result}.")

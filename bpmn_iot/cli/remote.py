@@ -19,6 +19,7 @@ _HINTS: dict[str | int, str] = {
     "instances-running": "That is the option --cancel.",
     "process-not-found": "`bpmn-iot deployment list` shows the ids of the processes.",
     "incident-not-found": "`bpmn-iot incident list` shows their ids.",
+    "set-aside-not-found": "`bpmn-iot set-aside list` shows their ids.",
     "not-an-edge": "Give the edge's own address with --server.",
     "job-not-found": "`bpmn-iot job list` shows their ids.",
 }

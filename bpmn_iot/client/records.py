@@ -62,3 +62,26 @@ class Snapshot(Record, frozen=True):
     active: list[str]
     jobs: list[OpenJob]
     incidents: list[Incident]
+
+
+class Loss(Record, frozen=True):
+    """All that was dropped of one kind and subject. `message` and `time` are the last one's."""
+
+    kind: str
+    subject: str
+    count: int
+    message: str
+    time: datetime
+    edge: str | None
+
+
+class SetAside(Record, frozen=True):
+    """A command that nothing could read or run. `obstacle` says why it cannot be replayed."""
+
+    id: int
+    created: datetime
+    reason: str
+    command: str | None
+    process: str | None
+    instance: str | None
+    obstacle: str | None

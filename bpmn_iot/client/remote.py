@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import msgspec
 
-from bpmn_iot.client import Json
-from bpmn_iot.client.records import OpenJob, Snapshot
+from bpmn_iot.client import Json, Refused
+from bpmn_iot.client.records import Loss, OpenJob, SetAside, Snapshot
 from bpmn_iot.client.servers import Servers, checked_variables
 
 Variables = Mapping[str, Any] | None
@@ -130,6 +130,28 @@ class RemoteEngine:
     def set_variables(self, id: str, variables: Variables) -> None:
         path, body = ("instances", id, "variables"), {"variables": checked_variables(variables)}
         self._servers.call(lambda client: client.send("PATCH", path, body), repeatable=True)
+
+    def losses(self) -> list[Loss]:
+        """Totals of all that was dropped, by kind and subject, with the latest loss first."""
+        found = self._servers.call(lambda c: list(c.items("losses")), repeatable=True)
+        return msgspec.convert(found, list[Loss])
+
+    def set_aside(self) -> list[SetAside]:
+        """The commands that nothing could read or run, oldest first."""
+        found = self._servers.call(lambda c: list(c.items("set-aside")), repeatable=True)
+        return msgspec.convert(found, list[SetAside])
+
+    def replay(self, id: int) -> None:
+        """Run a command that was set aside. If it fails as before, it is set aside again."""
+        reply = self._servers.call(
+            lambda c: c.post("set-aside", str(id), "replay"), repeatable=False
+        )
+        if problem := reply.get("problem"):
+            raise Refused(problem["status"], problem)
+
+    def discard(self, id: int) -> None:
+        """Remove a command that was set aside, without running it."""
+        self._servers.call(lambda c: c.delete("set-aside", str(id)), repeatable=False)
 
     def _post(self, *path: str, **body: object) -> None:
         self._servers.call(lambda client: client.post(*path, **body), repeatable=False)

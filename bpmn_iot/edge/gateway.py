@@ -11,7 +11,7 @@ import msgspec
 from bpmn_iot.cluster.server import Server
 from bpmn_iot.edge import marks, parcels, shipments, wire
 from bpmn_iot.service.commands import seat, wait_for
-from bpmn_iot.store import edges, nodes, roster
+from bpmn_iot.store import edges, losses, nodes, roster
 from bpmn_iot.store.database import Connection, Topic
 from bpmn_iot.store.edges import Edge
 from bpmn_iot_engine.errors import Conflict, Full, Invalid
@@ -94,6 +94,8 @@ def _record(connection: Connection, node: nodes.Node, call: wire.Poll) -> None:
     nodes.beat(connection, node)
     sql = "UPDATE node SET devices = ?1 WHERE name = ?2 AND devices <> ?1"
     connection.rows(sql, (msgspec.json.encode(call.devices).decode(), node.server.name))
+    if call.losses:
+        losses.take_report(connection, node.server.name, call.losses)
 
 
 def _beat(server: Server, name: str, call: wire.Poll) -> None:

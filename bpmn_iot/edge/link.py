@@ -18,7 +18,7 @@ from bpmn_iot.cluster.server import Settings
 from bpmn_iot.edge import arrivals, backlog, mirror, outbox, wire
 from bpmn_iot.edge.database import EdgeDatabase
 from bpmn_iot.edge.dialer import LINK_DOWN, Dialer
-from bpmn_iot.store import edges, nodes, queued, uplink
+from bpmn_iot.store import edges, losses, nodes, queued, uplink
 from bpmn_iot.store.database import Connection, StoreError
 from bpmn_iot.store.deployments import Catalogs
 from bpmn_iot.streams.server import device_states
@@ -68,6 +68,7 @@ class Link:
         # The fragments that are being taken over, and how far that has come.
         self._takeover: tuple[list[int], str] | None = None
         self._archives: dict[int, bytes] = {}
+        self._reported: set[wire.LossRow] = set()
 
     def start(self) -> None:
         for name, step, dialer in (
@@ -211,11 +212,16 @@ class Link:
             ((view,),) = connection.rows("SELECT view FROM uplink")
             running, awaited = mirror.hosted(connection, True), mirror.hosted(connection, False)
             borrowed: dict[str, int] = dict(connection.rows("SELECT job, attempt FROM borrowed"))
+            totals = losses.own(connection)
+        # After a failed call it reports them all, since the cluster may have been restored.
+        reported, self._reported = self._reported.intersection(totals), set()
+        lost = [each for each in totals if each not in reported][: wire.MAX_ITEMS]
         is_idle = not (awaited or len(visitors) == wire.MAX_ITEMS or "poll" in self._problems)
         wait = self._wait if is_idle and self._last_contact else 0
-        poll = wire.Poll(node, devices, view, running, borrowed, visitors, wait, **identity)
+        poll = wire.Poll(node, devices, view, running, borrowed, visitors, wait, lost, **identity)
         began = time.monotonic()
         delivery = self._down.call("poll", poll, wire.Delivery, wait)
+        self._reported = reported.union(lost)
         if not self._verified.is_set():
             return
         self._keep_time(delivery, time.monotonic() - began)

@@ -6,7 +6,7 @@ would block the link for good. What is damaged is also kept. Only what an upgrad
 refused.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from msgspec import msgpack
 from bpmn_iot.edge import force, marks, wire
 from bpmn_iot.edge.rows import REPLICATED, Place
 from bpmn_iot.edge.view import Territory
-from bpmn_iot.store import replies, work
+from bpmn_iot.store import losses, replies, work
 from bpmn_iot.store.database import Connection, Row, chunks
 from bpmn_iot.store.database import marks as placeholders
 from bpmn_iot.store.statements import Insert
@@ -26,6 +26,7 @@ from bpmn_iot_engine.edge_router import UPSTREAM, channel_of
 from bpmn_iot_engine.errors import Conflict, NotFound, Rejected
 from bpmn_iot_engine.ids import home_of, part_id
 from bpmn_iot_engine.router import router_for
+from bpmn_iot_engine.turn import Loss
 
 REASONS_KEPT = 10
 
@@ -89,13 +90,14 @@ class _Intake:
         self._set_aside: list[Row] = []
         self._refused: list[tuple[str, Rejected]] = []
         self._mirrored = {each.address for each in territory.view.fragments}
-        self.passed_over: dict[str, None] = {}
+        # How many items, by the reason.
+        self.passed_over: Counter[str] = Counter()
 
     def take(self, bundle: bytes) -> None:
         try:
             parts = _bundles.decode(bundle)
         except _DAMAGE as error:
-            self.passed_over[self._keep_damaged("A bundle", bundle, error)] = None
+            self.passed_over[self._keep_damaged("A bundle", bundle, error)] += 1
             return
         for part in parts:
             item = None
@@ -115,7 +117,7 @@ class _Intake:
         return why
 
     def _pass_over(self, item: wire.Item | None, why: str) -> None:
-        self.passed_over[why] = None
+        self.passed_over[why] += 1
         if isinstance(item, wire.Letter) and item.reply_to:
             self._refused.append((item.reply_to, Conflict("not-relayed", why)))
 
@@ -220,6 +222,9 @@ class _Intake:
                 statement = replace(statement, conflict="DO NOTHING")
             if rows:
                 connection.many(statement.for_one, rows)
+        for why, count in self.passed_over.items():
+            message = f"Passed over from edge {self._edge}: {why}"
+            losses.add(connection, now, "relay-passed-over", self._edge, Loss(count, message))
         asked = [each.reply_to for _, _, each in self._letters if each.reply_to]
         if asked := asked + [each for each, _ in self._refused]:
             connection.many(

@@ -100,6 +100,12 @@ class Receipt(Struct):
     passed_over: list[str]
 
 
+_Words = Annotated[str, Meta(max_length=1_000, pattern=r"^[^\x00]*$")]
+_Label = Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*$")]
+# The kind, subject and count of a loss, with the message and time of the last.
+LossRow = tuple[_Label, _Label, Number, _Words, Annotated[float, Meta(ge=-1e10, le=2e11)]]
+
+
 class Poll(Call):
     node: Node
     devices: list[DeviceState]
@@ -110,6 +116,8 @@ class Poll(Call):
     # Have these instances ended?
     visitors: Annotated[list[Id], Meta(max_length=MAX_ITEMS)]
     wait: Annotated[float, Meta(ge=0, le=LONGEST_POLL)]
+    # Those of its totals that have changed since it last got through.
+    losses: Annotated[list[LossRow], Meta(max_length=MAX_ITEMS)] = []
 
 
 class DeploymentRow(NamedTuple):

@@ -1,6 +1,6 @@
 """What Prometheus is told of a server and its cluster.
 
-No label holds an id or a caller's text. Counts from the store come from indexes alone.
+Labels are bounded, and hold no id. Counts from the store come from indexes alone.
 """
 
 from collections import Counter
@@ -19,16 +19,19 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from bpmn_iot.cluster.server import Server
+from bpmn_iot.connectors import DeviceState
 from bpmn_iot.service.counts import SECONDS, Figures, Timings
-from bpmn_iot.store import edges, is_file, nodes, set_aside, work
+from bpmn_iot.store import edges, is_file, losses, nodes, set_aside, work
 from bpmn_iot.store.database import Connection, decode
 from bpmn_iot.streams import service as streams
 from bpmn_iot_engine import codec
 from bpmn_iot_engine.router import BUFFERED, Mark
+from bpmn_iot_engine.streams.losses import LOSS_COUNTERS
 
 # The series of one metric, by process, node or device. The smallest of any more are summed.
 MAX_SERIES = 200
-OTHERS = "(others)"
+OTHERS = losses.OTHERS
+DEVICE_LOSSES = ("dropped", "undecodable", "errors")
 
 _SQLITE_BYTES = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 _POSTGRES_BYTES = """SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
@@ -82,6 +85,28 @@ def _by(label: str, name: str, meaning: str, values: Iterable[Sequence[Any]]) ->
     return family
 
 
+def _losses(connection: Connection) -> Metric:
+    """The store has bounded their kinds and subjects."""
+    labels = ["kind", "subject", "edge"]
+    family = CounterMetricFamily("bpmn_iot_losses", "What was dropped.", labels=labels)
+    for each in losses.listed(connection):
+        family.add_metric([each.kind, each.subject, each.edge or ""], each.count)
+    return family
+
+
+def _device_losses(devices: Sequence[tuple[str, DeviceState]]) -> Metric:
+    """By node, since each node's counts begin anew when it starts."""
+    labels = ["device", "node", "outcome"]
+    family = CounterMetricFamily("bpmn_iot_device_losses", "Since its node began.", labels=labels)
+    counts = Counter[tuple[str, str, str]]()
+    for node, state in devices:
+        for outcome in DEVICE_LOSSES:
+            counts[state.name, node, outcome] += getattr(state, outcome)
+    for key, count in counts.most_common(MAX_SERIES * len(DEVICE_LOSSES)):
+        family.add_metric(key, count)
+    return family
+
+
 class _Scrape(Collector):
     def __init__(self, server: Server, figures: Figures) -> None:
         self._server, self._figures = server, figures
@@ -89,7 +114,7 @@ class _Scrape(Collector):
     def collect(self) -> Iterator[Metric]:
         server = self._server
         with server.database.snapshot() as connection:
-            found = [*self._work(connection), *self._cluster(connection)]
+            found = [*self._work(connection), *self._cluster(connection), _losses(connection)]
         yield from found
         yield from _own(self._figures)
         yield from self._streams()
@@ -143,14 +168,16 @@ class _Scrape(Collector):
 
     def _streams(self) -> Iterator[Metric]:
         server = self._server
-        down = [(each.name, each.state == "DISCONNECTED") for _, each in streams.devices(server)]
+        devices = streams.devices(server)
+        yield _device_losses(devices)
+        down = [(each.name, each.state == "DISCONNECTED") for _, each in devices]
         yield _by("device", "device_disconnected", "The nodes that cannot reach it.", down)
         family = CounterMetricFamily(
             "bpmn_iot_stream_records", "Of the newest version.", labels=["process", "outcome"]
         )
         for view in streams.pipelines(server, "", MAX_SERIES):
             sources = [each for each in view.operators if each.kind == "source"]
-            for outcome in ("received", "dropped", "late", "undecodable", "errors"):
+            for outcome in ("received", *LOSS_COUNTERS):
                 counted = sources if outcome == "received" else view.operators
                 total = sum(getattr(each, outcome) for each in counted)
                 family.add_metric([view.version.process, outcome], total)

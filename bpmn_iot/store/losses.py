@@ -1,15 +1,19 @@
 """The running totals of what was dropped. A batch adds to them in its own commit."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from bpmn_iot.store import work
-from bpmn_iot.store.database import Connection
-from bpmn_iot_engine.turn import Loss, Losses
+from bpmn_iot.store.database import Connection, Row
+from bpmn_iot_engine.catalog import Catalog
+from bpmn_iot_engine.turn import Loss, Losses, Turn
 
 # Of one kind. A subject can be a message's name, which a client is free to make up.
 MAX_SUBJECTS = 200
 OTHERS = "(others)"
+# Of one edge, in its cluster's store.
+MAX_REPORTED = 5_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +49,30 @@ def subjects(connection: Connection, kind: str) -> list[str]:
 
 def add(connection: Connection, now: float, kind: str, subject: str, loss: Loss) -> None:
     """Count a loss that no step has caused. The caller logs it, once this is committed."""
-    work.write_rows(connection, {"lose": work.loss_rows({(kind, subject): loss}, now)})
+    turn = Turn(Catalog(), now, str)
+    turn.lose(kind, subject, loss.message, loss.count)
+    kept = bounded(turn.losses, partial(subjects, connection))
+    work.write_rows(connection, {"lose": work.loss_rows(kept, now)})
+
+
+def own(connection: Connection) -> list[Row]:
+    """On an edge: the rows that it reports to its cluster."""
+    return connection.rows("SELECT kind, subject, count, message, time FROM loss WHERE edge = ''")
+
+
+def take_report(connection: Connection, edge: str, rows: Sequence[Row]) -> None:
+    """They are totals, so a report that is repeated counts nothing twice."""
+    connection.many(
+        """INSERT INTO loss (edge, kind, subject, count, message, time) VALUES (?, ?, ?, ?, ?, ?)
+        ON CONFLICT (edge, kind, subject) DO UPDATE
+        SET count = excluded.count, message = excluded.message, time = excluded.time""",
+        [(edge, *row) for row in rows],
+    )
+    connection.rows(
+        """DELETE FROM loss WHERE edge = ?1 AND (kind, subject) NOT IN (
+            SELECT kind, subject FROM loss WHERE edge = ?1 ORDER BY time DESC LIMIT ?2)""",
+        (edge, MAX_REPORTED),
+    )
 
 
 def listed(connection: Connection) -> list[LossTotal]:

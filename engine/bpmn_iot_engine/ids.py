@@ -25,6 +25,10 @@ def unknown(what: str, identifier: str) -> NotFound:
     return NotFound(f"{what}-not-found", f"There is no {adjective}{what} {identifier!r}.")
 
 
+def is_instance_id(key: str) -> bool:
+    return bool(_INSTANCE.fullmatch(key))
+
+
 def home_of(instance: str) -> int:
     if not (match := _INSTANCE.fullmatch(instance)):
         raise unknown("instance", instance)

@@ -1,0 +1,105 @@
+"""Listing, replaying and discarding the commands that were set aside."""
+
+import re
+import secrets
+from dataclasses import dataclass
+
+from msgspec import DecodeError
+
+from bpmn_iot.cluster.server import Server
+from bpmn_iot.service.commands import await_servers
+from bpmn_iot.store import replies, set_aside, work
+from bpmn_iot.store.database import Connection, Topic
+from bpmn_iot_engine import codec
+from bpmn_iot_engine.catalog import Catalog
+from bpmn_iot_engine.commands import Command, FireTimer, InstanceCommand
+from bpmn_iot_engine.errors import Conflict, NotFound
+from bpmn_iot_engine.ids import is_instance_id
+
+
+@dataclass(frozen=True, slots=True)
+class SetAsideView:
+    """It shows no variables, which the command may hold."""
+
+    id: int
+    created: float
+    reason: str
+    command: str | None
+    process: str | None
+    instance: str | None
+    size: int
+    # Why it cannot be replayed, if so.
+    obstacle: str | None
+
+
+def listed(server: Server, after: int, limit: int) -> list[SetAsideView]:
+    found: list[SetAsideView] = []
+    with server.database.snapshot() as connection:
+        _, catalog = server.catalogs.current(connection)
+        while len(found) < limit and (row := set_aside.following(connection, after)):
+            found.append(_view(row, catalog))
+            after = row.id
+    return found
+
+
+def replay(server: Server, identifier: str) -> str:
+    """Move it to its unit's inbox, wait a while for the outcome, and return the command's id."""
+    command = secrets.token_hex(12)
+    with server.database.write() as connection:
+        row = _take(connection, identifier)
+        if obstacle := _view(row, server.catalogs.current(connection)[1]).obstacle:
+            raise Conflict("not-replayable", f"It cannot be replayed. {obstacle} Discard it.")
+        work.write_rows(connection, {"send": [(row.address, row.format, row.body, command)]})
+
+    def is_answered() -> bool:
+        with server.database.read() as connection:
+            return bool(replies.find(connection, [command]))
+
+    await_servers(server, Topic.REPLIES, is_answered)
+    return command
+
+
+def discard(server: Server, identifier: str) -> SetAsideView:
+    with server.database.write() as connection:
+        return _view(_take(connection, identifier), server.catalogs.current(connection)[1])
+
+
+def _take(connection: Connection, identifier: str) -> set_aside.SetAside:
+    is_number = re.fullmatch("[0-9]{1,18}", identifier)
+    if is_number and (row := set_aside.take(connection, int(identifier))):
+        return row
+    raise NotFound("set-aside-not-found", f"Nothing with the id {identifier!r:.80} is set aside.")
+
+
+def _view(row: set_aside.SetAside, catalog: Catalog) -> SetAsideView:
+    command: Command | None
+    try:
+        command = None if row.address is None else codec.commands.decode(row.body)
+    except (DecodeError, UnicodeDecodeError):
+        command = None
+    fragment = catalog.fragments.get(row.address or 0)
+    instance = command.instance if isinstance(command, InstanceCommand) else None
+    if isinstance(command, FireTimer) and is_instance_id(command.key):
+        instance = command.key
+    return SetAsideView(
+        row.id,
+        row.created,
+        row.reason,
+        None if command is None else type(command).__name__,
+        fragment.version.process if fragment else None,
+        instance,
+        len(row.body),
+        _obstacle(row.address, command, catalog),
+    )
+
+
+def _obstacle(address: int | None, command: Command | None, catalog: Catalog) -> str | None:
+    if address is None:
+        return "It is a damaged part of an edge's backlog."
+    if command is None:
+        return "Its bytes are no command."
+    if catalog.is_retired(address):
+        return "Its version of the process is retired."
+    if catalog.edge and address > 0 and address not in catalog.edge.hosted:
+        return "Its fragment is not on this edge."
+    return None
