@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from bpmn_iot.runtime.ids import id_source
+from bpmn_iot.store import edge_attachments
 from bpmn_iot.store.database import Connection, Database, Row, marks
 
 INSTANCES_PER_COMMIT = 500
@@ -138,6 +139,8 @@ def remove_attachments(database: Database, before: float, now: float) -> Iterato
     while removed == ATTACHMENTS_PER_COMMIT:
         with database.update() as connection:
             removed = len(connection.rows(sql, (before, ATTACHMENTS_PER_COMMIT)))
+            if 0 < removed < ATTACHMENTS_PER_COMMIT:
+                edge_attachments.forget_removed(connection)
         yield
 
 
@@ -150,6 +153,11 @@ def _mentioned(connection: Connection, before: float) -> Iterator[str]:
         f"(SELECT 1 FROM instance WHERE id = state.key AND ended < {before!r})",
     ):
         for (body,) in connection.stream(sql):
-            # The bytes around a text may happen to look like further digits.
-            for run in _DIGEST.findall(body):
-                yield from (run[i : i + 64].decode() for i in range(min(len(run) - 63, 16)))
+            yield from digests_in(body)
+
+
+def digests_in(body: bytes) -> Iterator[str]:
+    """All that could be an attachment's digest in an encoded state or command."""
+    # The bytes around a text may happen to look like further digits.
+    for run in _DIGEST.findall(body):
+        yield from (run[i : i + 64].decode() for i in range(min(len(run) - 63, 16)))

@@ -378,17 +378,21 @@ CREATE TABLE edge_diverged (
     -- Its last call, and the bytes that it had to relay then.
     heard {real} NOT NULL,
     backlog BIGINT NOT NULL,
-    -- The end of the addresses that it uses. New versions begin there, so that its ids stay.
+    node {blob} NOT NULL,
+    -- The end of the addresses that it uses, and as JSON the last number of each process.
+    -- New versions begin after those, so that its instances can keep their ids.
     beyond INTEGER NOT NULL,
+    numbers {text} NOT NULL,
     approved INTEGER NOT NULL DEFAULT 0,
     -- The answer that it was given, kept for a repeated call. It uploads its state from then on.
     terms {blob}
 );
--- While an edge rejoins: the replicas of live instances that it has not uploaded again.
+-- While an edge rejoins: the replicas of live instances, and whether it has uploaded each again.
 CREATE TABLE edge_stale (
     edge {text} NOT NULL,
     instance {text} NOT NULL,
     address INTEGER NOT NULL,
+    renewed INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (edge, instance, address)
 ) {clustered};
 -- The attachments that an edge was told of, and may therefore fetch.

@@ -201,9 +201,11 @@ class Recount(InstanceCommand):
     """An edge has rejoined a restored cluster, so what fragments told one another may be lost."""
 
     header: Header
-    # For home: why the instance needs an operator, and a command that a retry is to give again.
+    # For home: why the instance needs an operator, and `Peering.missing`.
     problem: str | None = None
-    held: Continue | None = None
+    missing: list[tuple[int, int, int]] = []
+    # The edge has never heard of the instance, so its first state goes down with this.
+    is_first: bool = False
 
 
 class Continue(InstanceCommand):

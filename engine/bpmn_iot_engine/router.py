@@ -190,7 +190,9 @@ class Channel:
         self._match()
 
     def subscribe(self, command: Subscribe) -> None:
-        self.subscribers.add(self._subscription(command.subscriber), command.subscriber)
+        # An edge that rejoins says again what it waits for.
+        if self.states.get(key := self._subscription(command.subscriber)) is None:
+            self.subscribers.add(key, command.subscriber)
         self._match()
 
     def unsubscribe(self, command: Unsubscribe) -> None:

@@ -197,6 +197,8 @@ class Peering(Record):
     control: int = 0
     unreported: bool = False
     reports: dict[int, Report] = {}
+    # At home, after a restore: sender, receiver, and how many more relays were sent than arrived.
+    missing: list[tuple[int, int, int]] = []
     cause: int = 0
     effort: int = 0
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from bpmn_iot_engine import commands as c
 from bpmn_iot_engine.ids import home_of_known, part_id, unknown
-from bpmn_iot_engine.interpreter import driver, effort, start_timers, waits
+from bpmn_iot_engine.interpreter import driver, effort, recount, start_timers, waits
 from bpmn_iot_engine.interpreter.inputs import INPUTS, REQUESTS
 from bpmn_iot_engine.interpreter.program import PROCESS
 from bpmn_iot_engine.interpreter.run import Run
@@ -46,6 +46,9 @@ class Fragment:
             if state := states.get(command.instance):
                 return _REPLIES[state.status]
             return self._create(states, command, turn)
+        if type(command) is c.Recount:
+            self._recount(states, command, turn)
+            return None
         if isinstance(command, c.InstanceCommand):
             state = states.get(command.instance) or self._join_in(states, command)
         elif isinstance(command, c.FireTimer):
@@ -108,6 +111,18 @@ class Fragment:
         finally:
             self._end(run, clock)
         return _REPLIES[state.status]
+
+    def _recount(self, states: States, command: c.Recount, turn: Turn) -> None:
+        if (state := states.get(command.instance)) is None:
+            if not command.problem:
+                return
+            # The instance is younger than the backup, and only its other fragments know of it.
+            state = self._new_state(command.header, {})
+            states[command.instance] = turn.summaries[command.instance] = state
+        run = self._begin(state, turn)
+        clock = state.clock
+        recount.take(run, command)
+        self._end(run, clock)
 
     def _begin(self, state: InstanceState, turn: Turn) -> Run:
         now = int(turn.now * 1e6)

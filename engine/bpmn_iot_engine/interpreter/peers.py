@@ -111,7 +111,7 @@ def balanced(home: InstanceState) -> bool:
     peering = home.peering
     if peering is None:
         return True
-    if not peering.reports:
+    if not (peering.reports or peering.missing):
         return not any(peering.sent) and not any(peering.received)
     nothing = (0,) * len(peering.sent)
     sent: list[Sequence[int]] = [nothing] * len(nothing)
@@ -121,6 +121,12 @@ def balanced(home: InstanceState) -> bool:
             return False
         sent[peer], received[peer] = each.sent, each.received
     sent[home.index], received[home.index] = peering.sent, tuple(peering.received)
+    for sender, receiver, count in peering.missing:
+        # They may still be replayed, and the instance must be able to end either way.
+        if sent[sender][receiver] - received[receiver][sender] == count:
+            counts = list(received[receiver])
+            counts[sender] += count
+            received[receiver] = tuple(counts)
     return received == list(zip(*sent, strict=True))
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from bpmn_iot_engine import timers
 from bpmn_iot_engine.commands import Origin
+from bpmn_iot_engine.crossing import crossing_processes
 from bpmn_iot_engine.feel import FeelError
 from bpmn_iot_engine.model import TimerEvent
 from bpmn_iot_engine.state import StartTimer
@@ -13,6 +14,8 @@ from bpmn_iot_engine.turn import States, Turn
 
 if TYPE_CHECKING:
     from bpmn_iot_engine.interpreter.fragment import Fragment
+
+SECONDS_BETWEEN_LOOKS = 1.0
 
 
 def arm(fragment: Fragment, states: States, turn: Turn) -> None:
@@ -31,6 +34,11 @@ def arm(fragment: Fragment, states: States, turn: Turn) -> None:
 
 def fire(fragment: Fragment, states: States, timer: StartTimer, turn: Turn) -> None:
     version = fragment.version
+    edge = turn.catalog.edge
+    if edge and edge.is_full and version.process in crossing_processes(turn.catalog):
+        # It waits for room in the backlog, and then fires as it would after downtime.
+        turn.timers[fragment.address, timer.entry, 0] = turn.now + SECONDS_BETWEEN_LOOKS
+        return
     del states[timer.entry]
     if turn.catalog.is_newest(version):
         address, create = version.create(version.program.entries[timer.entry], {}, turn)
