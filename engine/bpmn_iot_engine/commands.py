@@ -512,6 +512,8 @@ class Ingest(StreamCommand):
     ended: bool = False
     # Its sender has seen that there was room, so it cannot be refused.
     admitted: bool = False
+    # The source is not connected, or has a backlog, so no key can be said to be silent.
+    behind: bool = False
     # Attempts to reach the device that have failed. `fault` says why.
     failures: int = 0
     # When each reading was published, if that may be well before now.
@@ -520,12 +522,25 @@ class Ingest(StreamCommand):
     dropped: int = 0
 
 
+class Listening(Record):
+    """What a source reports to the time windows after it. See streams/listening.py."""
+
+    # Microseconds since its last report in which it was connected and caught up.
+    elapsed: int = 0
+    behind: bool = False
+    # The end of the oldest window that a keyed time window on the way still has open.
+    complete: int | None = None
+
+
 class Handover(StreamCommand):
     """From one lane of a pipeline to another. Each part goes by the stage that it is for."""
 
     records: dict[str, list[Item]] = {}
     credits: dict[str, int] = {}
     ended: list[str] = []
+    # These go before the records, and `idle` after them.
+    listening: dict[str, Listening] = {}
+    idle: list[str] = []
     # In a replaced version: these get nothing more.
     closed: list[str] = []
 

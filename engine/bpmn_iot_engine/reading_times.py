@@ -13,6 +13,7 @@ from decimal import Decimal
 from typing import Any
 
 from bpmn_iot_engine.feel import TemporalText
+from bpmn_iot_engine.feel.written import written_text
 from bpmn_iot_engine.timers import zone_named
 
 SECOND = 1_000_000
@@ -33,6 +34,7 @@ _LIKELY = range(946_684_800 * SECOND, 10**10 * SECOND)
 # How far a device's clock may be ahead, and still mean the second pass of a repeated hour.
 _AHEAD = 300 * SECOND
 _MICROSECOND = timedelta(microseconds=1)
+_NAIVE_EPOCH = EPOCH.replace(tzinfo=None)
 _NUMBER = re.compile(r"[+-]?\d{1,20}(?:\.\d{0,20})?(?:[eE][+-]?\d{1,2})?", re.ASCII)
 # ISO 8601's basic form of a date, which as seconds would be a day of 1970.
 _BASIC_DATE = re.compile(r"(?:19|20)\d\d[01]\d[0-3]\d", re.ASCII)
@@ -71,28 +73,45 @@ def moments(value: Any, time_format: str = AUTO, zone: str | None = None) -> tup
     return found if found[0] in TIMES else ()
 
 
+def epoch_times(values: list[Any], time_format: str, latest: int) -> list[int] | None:
+    """A quick way to read many plain numbers of one unit. None unless all are such, and in time."""
+    types = set(map(type, values))
+    if not (values and types <= {int, float} and (time_format == AUTO or time_format in UNITS)):
+        return None
+    # They come nearly in order, and then this is quicker than min and max.
+    ordered = sorted(values)
+    first, last = moments(ordered[0], time_format), moments(ordered[-1], time_format)
+    unit = UNITS.get(time_format) or _unit_of(ordered[0])
+    if not (first and last and last[0] <= latest):
+        return None
+    if time_format == AUTO and unit != _unit_of(ordered[-1]):
+        return None
+    scale, divisor = unit or UNITS["s"]
+    if float not in types and divisor == 1:
+        return [value * scale for value in values]
+    return [round(value * scale) // divisor for value in values]
+
+
 def _moments(value: Any, time_format: str, zone: tzinfo) -> tuple[int, ...]:
     if isinstance(value, datetime):
         return _in_zone(value, zone)
     if time_format not in FORMATS and type(value) is not TemporalText:
-        return _in_zone(datetime.strptime(str(value), time_format), zone)
+        return _in_zone(datetime.strptime(written_text(value), time_format), zone)
     if (number := _number(value)) is None:
         return _from_iso(value, zone)
     if time_format == SERIAL_DATES:
         # Its digits do not reach below a millisecond.
         since = timedelta(milliseconds=round((number - SERIAL_OF_EPOCH) * 86_400_000))
-        return _in_zone(EPOCH.replace(tzinfo=None) + since, zone)
+        return _in_zone(_NAIVE_EPOCH + since, zone)
     scale, divisor = UNITS.get(time_format) or _unit_of(number) or UNITS["s"]
     return (round(number * scale) // divisor,)
 
 
 def _number(value: Any) -> _Number | None:
-    if type(value) in (int, float, Decimal):
-        number: _Number = value
-        return number
-    if isinstance(value, str) and _NUMBER.fullmatch(text := value.strip()):
-        return None if _BASIC_DATE.fullmatch(text) else Decimal(text)
-    return None
+    if isinstance(value, str):
+        is_number = ":" not in value and _NUMBER.fullmatch(text := value.strip())
+        return Decimal(text) if is_number and not _BASIC_DATE.fullmatch(text) else None
+    return value if isinstance(value, int | float | Decimal) and type(value) is not bool else None
 
 
 def _unit_of(number: _Number) -> tuple[int, int] | None:
@@ -104,7 +123,7 @@ def _unit_of(number: _Number) -> tuple[int, int] | None:
 
 def _from_iso(value: Any, zone: tzinfo) -> tuple[int, ...]:
     text = str.strip(value)
-    if named := _ZONED.fullmatch(text):
+    if ("@" in text or "[" in text) and (named := _ZONED.fullmatch(text)):
         text, zone = named[1], zone_named(named[2] or named[3])
     return _in_zone(datetime.fromisoformat(text.upper()), zone)
 
@@ -112,6 +131,8 @@ def _from_iso(value: Any, zone: tzinfo) -> tuple[int, ...]:
 def _in_zone(moment: datetime, zone: tzinfo) -> tuple[int, ...]:
     if moment.tzinfo:
         return ((moment - EPOCH) // _MICROSECOND,)
+    if zone is UTC:
+        return ((moment - _NAIVE_EPOCH) // _MICROSECOND,)
     first = (moment.replace(tzinfo=zone, fold=0) - EPOCH) // _MICROSECOND
-    second = first if zone is UTC else (moment.replace(tzinfo=zone, fold=1) - EPOCH) // _MICROSECOND
+    second = (moment.replace(tzinfo=zone, fold=1) - EPOCH) // _MICROSECOND
     return (first, second) if second > first else (first,)
