@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from bpmn_iot.store import installation
 from bpmn_iot.store.database import Connection, StoreError
 from bpmn_iot_engine.router import ROUTER_ADDRESSES
 
@@ -340,6 +341,11 @@ ALTER TABLE fragment ADD COLUMN replaced {blob};
 -- The only edge that may take it, once it has lost its own or an operator has named one.
 ALTER TABLE fragment ADD COLUMN only_edge {text};
 
+-- Chosen at random, to keep this store's MQTT sessions and Kafka groups apart from any other's.
+ALTER TABLE meta ADD COLUMN installation {text};
+-- The subscriptions that the store had before then, which keep their sessions and groups.
+CREATE TABLE earlier_subscription (name {text} NOT NULL);
+
 -- What was dropped, as running totals. The edge is empty for this store's own losses.
 CREATE TABLE loss (
     edge {text} NOT NULL,
@@ -455,4 +461,6 @@ def migrate(connection: Connection, version: int, types: Mapping[str, str]) -> N
     """Call within a write transaction. `types` has the database's words for the placeholders."""
     for script in MIGRATIONS[version:]:
         connection.rows(script.format_map(types))
+    if _SECOND in MIGRATIONS[version:]:
+        installation.create(connection)
     connection.rows("UPDATE meta SET version = ?", (VERSION,))
