@@ -23,6 +23,8 @@ class SensorError(Exception):
 
     # Of a write of several records: how many of the first ones the device is known to have.
     written = 0
+    # If it is known that the very next record failed: how many after that one the device has.
+    written_after: int | None = None
     # The device did what it was asked, and only its reply was of no use.
     carried_out = False
 
@@ -43,7 +45,7 @@ def write_each(items: Iterable[T], write: Callable[[T], object]) -> None:
         try:
             write(item)
         except SensorError as error:
-            error.written = number
+            error.written, error.written_after = number, 0
             raise
 
 

@@ -70,7 +70,8 @@ def named(device: str, error: SensorError, cause: str) -> SensorError:
     """The error as users see it: one short, printable line that starts with the device."""
     kind = ConnectionFailed if isinstance(error, ConnectionFailed) else SensorError
     shown = kind(error.code, one_line(f"Device {device!r}: {cause}"), error.retry_after)
-    shown.written = error.written
+    shown.written, shown.written_after = error.written, error.written_after
+    shown.carried_out = error.carried_out
     return shown
 
 

@@ -178,9 +178,7 @@ class Sensors:
                 health.failed(error)
                 health.count(writes=error.written)
             cause = device.redact(str(error)) if device else str(error)
-            shown = named(name or label or (device.name if device else "?"), error, cause)
-            shown.carried_out = error.carried_out
-            raise shown from None
+            raise named(name or label or (device.name if device else "?"), error, cause) from None
 
     def _device(self, name: str | None, address: str | None) -> Device:
         # A named device is never sought at the task's address, which must not get its secrets.

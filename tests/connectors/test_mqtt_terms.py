@@ -166,6 +166,18 @@ def test_a_message_over_the_limit_of_mosquitto_costs_that_message_alone(tmp_path
     assert "too large" in str(error)
 
 
+def test_a_refusal_says_which_messages_after_it_were_taken(connect):
+    with ScriptedBroker() as broker:
+        codes = {b"bad": PubAckReasonCode.PAYLOAD_FORMAT_INVALID}
+        broker.on_publish = lambda packet: [
+            PubAckPacket(
+                packet.packet_id, reason_code=codes.get(packet.payload, PubAckReasonCode.SUCCESS)
+            )
+        ]
+        error = connect(broker.address).error("write", "t", 1, "bad", 3, 4)
+    assert (error.retryable, error.written, error.written_after) == (False, 1, 2)
+
+
 def test_a_message_over_which_the_broker_hangs_up_is_not_tried_again(connect):
     with ScriptedBroker() as broker:
         farewell = DisconnectPacket(reason_code=DisconnectReasonCode.PACKET_TOO_LARGE)

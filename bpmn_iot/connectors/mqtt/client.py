@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import cycle
+from itertools import count, cycle
 from threading import Condition, Thread
 
 from mqtt5 import (
@@ -51,10 +51,9 @@ class Delivery:
     # Its writer no longer waits.
     abandoned: bool = False
 
-    @property
-    def written(self) -> int:
-        """How many of the first are accepted."""
-        return next(n for n in range(len(self.messages) + 1) if n not in self.accepted)
+    def accepted_from(self, start: int) -> int:
+        """How many in a row are accepted, from this place on."""
+        return next(n for n in count(start) if n not in self.accepted) - start
 
 
 class Client:
@@ -127,16 +126,15 @@ class Client:
                     self._publish_unconfirmed(delivery, deadline)
                 else:
                     self._publish(delivery, deadline)
-            except Disconnected as error:
-                # Only with no other message under way is it certain which one the broker means.
-                suspects = [each for each, _ in self._in_flight.values()]
-                if error.reason in _MESSAGE_FAULTS and suspects == [delivery]:
-                    raise _refusal_of_message(error.reason) from None
-                raise
+            except OSError as error:
+                self._blame(error)
+                # A broker may hang up over a message that it has refused.
+                if delivery.accepted_from(0) not in delivery.refused:
+                    raise
             finally:
                 delivery.abandoned = True
-        if delivery.refused:
-            raise delivery.refused[min(delivery.refused)]
+            if delivery.refused:
+                raise delivery.refused[min(delivery.refused)]
 
     def close(self) -> None:
         self._closing = True
@@ -171,6 +169,13 @@ class Client:
         while self._link.pings_answered < ping:
             self._wait(deadline)
         delivery.accepted.update(range(len(delivery.messages)))
+
+    def _blame(self, error: OSError) -> None:
+        """Take a hang-up for a refusal, if the broker says so and can mean only one message."""
+        is_alone = len(self._in_flight) == 1
+        if is_alone and isinstance(error, Disconnected) and error.reason in _MESSAGE_FAULTS:
+            ((delivery, place),) = self._in_flight.values()
+            delivery.refused[place] = _refusal_of_message(error.reason)
 
     def _wait(self, deadline: float) -> None:
         if self.failure:

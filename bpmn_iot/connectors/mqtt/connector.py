@@ -40,7 +40,9 @@ class MqttConnector(Connector):
             with self._within(calls[0].timeout) as deadline:
                 self._connected(deadline).publish(delivery, deadline)
         except SensorError as error:
-            error.written = delivery.written
+            error.written = delivery.accepted_from(0)
+            if error is delivery.refused.get(error.written):
+                error.written_after = delivery.accepted_from(error.written + 1)
             self._report_unheard(delivery, calls[0].is_order)
             raise
         self._report_unheard(delivery, calls[0].is_order)
@@ -61,7 +63,7 @@ class MqttConnector(Connector):
 
     def _report_unheard(self, delivery: Delivery, is_order: bool) -> None:
         """An order that reached nobody has failed. A sink's records need not have a reader."""
-        written = delivery.written
+        written = delivery.accepted_from(0)
         unheard = [place for place in delivery.unheard if place < written]
         # The broker gives a retained message to whoever subscribes later.
         if not unheard or self._options.retain:

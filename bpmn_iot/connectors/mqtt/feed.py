@@ -141,8 +141,7 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
         retained = RetainHandling.SEND_NEVER
         if self._has_gap:
             retained = RetainHandling.SEND_ALWAYS
-        elif self._options.start_with_retained or before == self._filter:
-            # A server may have died between opening a new session and subscribing in it.
+        elif self._options.start_with_retained and before != self._filter:
             retained = RetainHandling.SEND_IF_SUBSCRIPTION_NOT_EXISTS
         wanted = TopicFilter(
             self._filter,
