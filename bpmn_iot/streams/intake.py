@@ -42,7 +42,9 @@ class Intake(Worker):
     def work(self) -> None:
         # From here on, a batch that the lane's last server still had under way is refused.
         session, stage = secrets.token_hex(8), self.stage.id
-        self.site.apply((self.address, Attach(stage, session)))
+        # It is refused until the source has its position from the version before.
+        if not self._commit(Attach(stage, session)):
+            return
         position = self.site.state(self.address, overview_key(self.address)).stages[stage].position
         try:
             feed = self._sensors.subscribe(self.subscription, position)
@@ -77,7 +79,7 @@ class Intake(Worker):
             if ended:
                 self.stopping.wait()
 
-    def _commit(self, command: Ingest) -> bool:
+    def _commit(self, command: Attach | Ingest) -> bool:
         """While the buffers are full, nothing more is polled: that holds the device back."""
         pause = PAUSE_WHILE_FULL
         while True:
