@@ -2,27 +2,15 @@
 
 import json
 import logging
-import re
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from bpmn_iot.cli.output import printable
 from bpmn_iot.clock import iso_time
-from bpmn_iot.secrecy import SECRET
+from bpmn_iot.secrecy import Redactor
 
 FORMATS = ("text", "json")
 LEVELS = ("debug", "info", "warning", "error")
-
-Redactor = Callable[[str], str]
-
-
-def hiding(*secrets: str | None) -> Redactor:
-    """It hides these, and whatever has the form of a stored token."""
-    given = sorted(filter(None, secrets), key=len, reverse=True)
-    # A short one would otherwise vanish from inside every word.
-    words = (re.escape(each) if len(each) > 5 else rf"\b{re.escape(each)}\b" for each in given)
-    pattern = re.compile("|".join([SECRET.pattern, *words]))
-    return lambda text: pattern.sub("***", text)
 
 
 class _Formatter(logging.Formatter):

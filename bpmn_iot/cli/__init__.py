@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from bpmn_iot.cli import secrets
 from bpmn_iot.cli.failures import explained
 from bpmn_iot_engine.suggestions import did_you_mean
 
@@ -57,6 +58,11 @@ class _Main(click.Group):
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        secrets.remember(ctx, args)
+        with secrets.hidden_in_usage_errors(ctx):
+            return super().parse_args(ctx, args)
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
@@ -74,7 +80,7 @@ class _Main(click.Group):
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
-        with explained():
+        with secrets.hidden_in_usage_errors(ctx), explained():
             return super().invoke(ctx)
 
 

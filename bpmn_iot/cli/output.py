@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from bpmn_iot.cli.secrets import without_secrets
+
 # Control codes, and the marks that break a line or reverse its direction.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _BREAKS = re.compile(r"[\t\r\n]+")
@@ -25,7 +27,7 @@ def say(text: str = "") -> None:
 
 def note(text: str) -> None:
     """For the person, not for the pipe."""
-    click.echo(printable(text), err=True)
+    click.echo(printable(without_secrets(text)), err=True)
 
 
 def emit(record: Mapping[str, Any]) -> None:

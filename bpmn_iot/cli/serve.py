@@ -6,7 +6,7 @@ import os
 import re
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from bpmn_iot.cluster.server import (
     Settings,
 )
 from bpmn_iot.connectors import load_devices
+from bpmn_iot.secrecy import hiding, is_token
 from bpmn_iot_deployer.ring import DEFAULT_VIRTUAL_NODES
 from bpmn_iot_engine.reader.lanes import LAYERS, size_in
 
@@ -169,6 +170,10 @@ def serve(
     SIGTERM or Ctrl-C hands its fragments to the others and ends it.
     """
     token = token and token.strip()
+    public: dict[str, Iterable[str | None]]
+    public = {"listen": listen[:1], "name": [name], "provides": provides}
+    public |= {"store": [others["store"]], "data-dir": [others["data_dir"].name]}
+    _refuse_tokens(public, token, others["upstream_token"])
     if (upstream or others["upstream_token"]) and not _words(upstream):
         raise click.UsageError("An edge needs the URL of a server as --upstream.")
     with _bound(*listen, token, others["store"]) as bound:
@@ -180,7 +185,7 @@ def serve(
             devices=load_devices(devices, os.environ) if devices else {},
             **others,
         )
-        redactors = [logs.hiding(token, settings.upstream_token)]
+        redactors = [hiding(token, settings.upstream_token)]
         redactors += [device.redact for device in settings.devices.values()]
         logs.configure(log_format, log_level, settings.name, redactors)
         try:
@@ -200,6 +205,13 @@ def serve(
                 server.stopping.set()
     if server.membership.ousted:
         raise server.membership.ousted
+
+
+def _refuse_tokens(options: Mapping[str, Iterable[str | None]], *tokens: str | None) -> None:
+    """These values are looked up, shown to viewers or made the names of files."""
+    for flag, values in options.items():
+        if any(is_token(value, *tokens) for value in filter(None, values)):
+            raise click.UsageError(f"--{flag} holds a token. Check the order of the options.")
 
 
 def _bound(host: str, port: int, token: str | None, store: str) -> socket.socket:

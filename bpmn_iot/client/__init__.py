@@ -15,7 +15,7 @@ import msgspec
 import requests
 from urllib3.exceptions import ConnectTimeoutError
 
-from bpmn_iot.secrecy import may_hold_token
+from bpmn_iot.secrecy import DISTINCT_LENGTH, hiding, may_hold_token, shown_address, without_path
 from bpmn_iot_engine.feel.json_text import encode_json
 from bpmn_iot_engine.feel.written import Written
 
@@ -60,7 +60,8 @@ class Client:
         self, url: str = DEFAULT_URL, token: str | None = None, *, timeout: float = 30
     ) -> None:
         """`timeout` is the longest silence, in seconds, before `Unreachable`."""
-        self.url, host = _checked_url(url)
+        self.url, host = _checked_url(url, token)
+        self._shown = shown_address(self.url)
         self._timeout = timeout
         self._token = (token or "").strip()
         if not re.fullmatch(r"[ -~]*", self._token):
@@ -132,7 +133,7 @@ class Client:
                     raise self._stranger(f"HTTP {response.status_code}")
                 yield from response.iter_content(2**16)
         except requests.RequestException as error:
-            raise Unreachable(f"The reply of {self.url} broke off: {_cause(error)}.") from None
+            raise Unreachable(f"The reply of {self._shown} broke off: {_cause(error)}.") from None
 
     def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         if self._token:
@@ -174,12 +175,12 @@ class Client:
             )
         except requests.ReadTimeout:
             seconds = self._timeout + wait
-            raise Unreachable(f"{self.url} did not answer within {seconds:g} seconds.") from None
+            raise Unreachable(f"{self._shown} did not answer within {seconds:g} seconds.") from None
         except requests.RequestException as error:
             # urllib3 files every failure to connect under this one.
             reason = getattr(error.__context__, "reason", None)
             raise Unreachable(
-                f"No bpmn-iot server answers at {self.url}: {_cause(error)}. "
+                f"No bpmn-iot server answers at {shown_address(self.url, error)}: {_cause(error)}. "
                 "Start one with `bpmn-iot serve`, or check the address.",
                 sent=not isinstance(reason, ConnectTimeoutError),
             ) from None
@@ -187,7 +188,7 @@ class Client:
     def _document(self, response: requests.Response) -> Json:
         status = response.status_code
         if response.is_redirect:
-            raise self._stranger(f"a redirect to {response.headers['Location']}")
+            raise self._stranger(f"a redirect to {self._quoted(response.headers['Location'])}")
         try:
             document = json.loads(response.content)
         except (ValueError, RecursionError):
@@ -196,15 +197,20 @@ class Client:
             if response.ok:
                 return document
             if "code" in document and "detail" in document:
-                raise Refused(status, document)
+                raise Refused(status, document | {"detail": self._quoted(str(document["detail"]))})
         if status in (502, 503, 504):
-            raise Unreachable(f"The proxy at {self.url} cannot reach the server: HTTP {status}.")
+            raise Unreachable(f"The proxy at {self._shown} cannot reach the server: HTTP {status}.")
         content_type = response.headers.get("Content-Type", "no content type")
         raise self._stranger(f"HTTP {status} and {content_type}")
 
+    def _quoted(self, reply: str) -> str:
+        """A server repeats what it was asked for, and cannot tell a fixed token in it."""
+        is_distinct = len(self._token) >= DISTINCT_LENGTH
+        return hiding(self._token if is_distinct else None)(without_path(self.url, reply))
+
     def _stranger(self, answer: str) -> ClientError:
         return ClientError(
-            f"{self.url} does not answer like a bpmn-iot server: it sent {answer}. "
+            f"{self._shown} does not answer like a bpmn-iot server: it sent {answer}. "
             "Check the address."
         )
 
@@ -225,7 +231,7 @@ def _json(body: object) -> bytes:
     return data
 
 
-def _checked_url(given: str) -> tuple[str, str]:
+def _checked_url(given: str, token: str | None) -> tuple[str, str]:
     """The server's root and its host. `HOST:PORT`, as `serve --listen` takes it, means HTTP."""
     url = given.strip()
     url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/api/v1")
@@ -233,7 +239,7 @@ def _checked_url(given: str) -> tuple[str, str]:
         raise ClientError("Expected a server's address without a user or password. Use a token.")
     try:
         parts = urlsplit(url)
-        plain = not may_hold_token(url) and parts.port != 0
+        plain = not may_hold_token(url, token) and parts.port != 0
         if plain and parts.scheme in ("http", "https") and parts.hostname:
             parts.hostname.encode("idna")
             return url, parts.hostname

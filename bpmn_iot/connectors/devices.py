@@ -40,6 +40,7 @@ _TYPE_NAMES = {str: "text in quotes", bool: "true or false", dict: 'a table of N
 _SECRET_KEYS = {"token": "token_env", "password": "password_env"}
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_USUAL_VARIABLE_NAME = re.compile(r"[A-Z]+[0-9]{0,2}(?:_[A-Z0-9]{1,15})*")
 
 
 class DevicesError(Exception):
@@ -166,8 +167,10 @@ def _from_environment(key: str, variable: str, environ: Mapping[str, str]) -> st
     if not _VARIABLE_NAME.fullmatch(variable):
         raise ValueError(f"{key} must be the bare name of an environment variable, as in MY_KEY.")
     if not environ.get(variable):
+        # The secret itself is often put here in place of its variable's name.
+        shown = variable if _USUAL_VARIABLE_NAME.fullmatch(variable) else "***"
         raise ValueError(
-            f"{key} names the environment variable {variable}, which is unset or empty. "
+            f"{key} names the environment variable {shown}, which is unset or empty. "
             "Set it where the server starts."
         )
     return environ[variable]

@@ -16,7 +16,7 @@ from urllib3.exceptions import HTTPError
 from urllib3.util import Url, parse_url
 
 from bpmn_iot.edge import wire
-from bpmn_iot.secrecy import may_hold_token
+from bpmn_iot.secrecy import may_hold_token, shown_address, without_path
 from bpmn_iot_engine.errors import Rejected
 
 T = TypeVar("T")
@@ -30,14 +30,14 @@ class _Problem(msgspec.Struct):
     detail: str
 
 
-def _root(given: str) -> Url:
+def _root(given: str, token: str | None) -> Url:
     """`HOST:PORT` means HTTP."""
     text = (given if "://" in given else f"http://{given}").rstrip("/").removesuffix("/api/v1")
     with suppress(HTTPError):
         url = parse_url(text)
         if url.auth:
             raise ValueError("Expected an --upstream without a password. Use --upstream-token.")
-        if url.scheme in ("http", "https") and url.host and not may_hold_token(text):
+        if url.scheme in ("http", "https") and url.host and not may_hold_token(text, token):
             return url
     raise ValueError("Expected an --upstream such as https://cloud:8443, with no token in it.")
 
@@ -58,7 +58,8 @@ class Dialer:
     def __init__(self, edge: str, urls: Sequence[str], token: str | None) -> None:
         """Raises `ValueError` for a bad URL or token."""
         self._path = f"/api/v1/edges/{quote(edge, safe='')}"
-        self._servers = [(root.url, _pool(root)) for root in map(_root, urls)]
+        roots = [_root(url, token) for url in urls]
+        self._servers = [(root.url, _pool(root)) for root in roots]
         self._headers = {"Content-Type": wire.CONTENT_TYPE}
         if token := (token or "").strip():
             if not re.fullmatch(r"[!-~]+", token):
@@ -67,7 +68,8 @@ class Dialer:
 
     @property
     def url(self) -> str:
-        return self._servers[0][0]
+        """Of the server that is tried first, for messages."""
+        return shown_address(self._servers[0][0])
 
     def call(self, route: str, call: wire.Call, reply: type[T], wait: float = 0) -> T:
         """Any call can be repeated, so each server gets a try. The one that answers stays first.
@@ -97,7 +99,8 @@ class Dialer:
             )
         except HTTPError as error:
             cause = error.__cause__ or error.__context__ or error
-            raise Rejected(LINK_DOWN, f"{url} does not answer: {cause}.") from None
+            shown = shown_address(url, error)
+            raise Rejected(LINK_DOWN, f"{shown} does not answer: {cause}.") from None
         content_type = response.headers.get("Content-Type")
         if content_type == wire.CONTENT_TYPE:
             return response.data
@@ -106,11 +109,11 @@ class Dialer:
         except msgspec.DecodeError:
             found = f"it sent HTTP {response.status} and {content_type}"
             raise Rejected(
-                LINK_DOWN, f"{url} is not a bpmn-iot server that runs: {found}."
+                LINK_DOWN, f"{self.url} is not a bpmn-iot server that runs: {found}."
             ) from None
         if response.status == 401:
-            raise Rejected(problem.code, f"{url} needs its token, as --upstream-token.")
-        raise Rejected(problem.code, problem.detail)
+            raise Rejected(problem.code, f"{self.url} needs its token, as --upstream-token.")
+        raise Rejected(problem.code, without_path(url, problem.detail))
 
     def close(self) -> None:
         for _, pool in self._servers:

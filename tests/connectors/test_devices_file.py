@@ -64,6 +64,7 @@ def test_a_file_saved_by_notepad_reads_the_same(tmp_path):
         (GATE + 'token = "hunter2"', "token_env"),
         (GATE + 'token_env = "hunter2!"', "name of an environment variable"),
         (GATE + 'token_env = "UNSET"', "UNSET, which is unset or empty"),
+        (GATE + 'token_env = "c2VjcmV0Cg"', "variable ***, which is unset"),
         (GATE + 'token_env = "EMPTY"', "EMPTY, which is unset or empty"),
         (GATE + 'token_env = "BROKEN"', "one line"),
         (GATE + 'token_env = "KEY"\nusername = "u"', "one way to sign in"),

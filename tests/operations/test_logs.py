@@ -10,9 +10,9 @@ from support.servers import Cluster
 
 FAILING = """
 import logging, sys, threading
-from bpmn_iot import logs
+from bpmn_iot import logs, secrecy
 
-logs.configure(sys.argv[1], "warning", "a", [logs.hiding("s3cret")])
+logs.configure(sys.argv[1], "warning", "a", [secrecy.hiding("s3cret")])
 logging.getLogger("bpmn_iot.x").info("Left out")
 logging.getLogger("bpmn_iot.x").warning("One %s", "\\nERROR two \\x1b[2J s3cret")
 threading.Thread(target=lambda: {}["bpmniot_" + "0" * 64], name="odd").start()
