@@ -1,11 +1,13 @@
 """`bpmn-iot validate`."""
 
+import os
 from dataclasses import asdict, fields
 from typing import Any
 
 import click
 
 from bpmn_iot.cli.output import counted, emit, json_option, say
+from bpmn_iot.cli.secrets import without_secrets
 from bpmn_iot_deployer.validation import Report, validate_path
 from bpmn_iot_engine.reader import Counts
 
@@ -21,7 +23,9 @@ def validate(files: tuple[str, ...], strict: bool, as_json: bool) -> None:
     """
     failed = False
     for file in files:
-        for report in validate_path(file, strict=strict):
+        # The report of a missing file quotes its name, which may be a mistyped token.
+        path = file if os.path.lexists(file) else without_secrets(file)
+        for report in validate_path(path, strict=strict):
             failed |= not report.ok
             if as_json:
                 emit(_record(report))
