@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from zlib import crc32
 
-from bpmn_iot_engine.commands import Caller, Command, Create, Header, Variables
+from bpmn_iot_engine.commands import Caller, Command, Create, Handover, Header, Variables
 from bpmn_iot_engine.edge_router import EdgeRouter, Locality
 from bpmn_iot_engine.errors import Conflict, NotFound
 from bpmn_iot_engine.feel import FeelError
@@ -115,6 +115,13 @@ class _Retired:
 
     def step(self, states: States, command: Command, turn: Turn) -> None:
         bounce(self.address, command, turn)
+        gone = f"for address {self.address}, whose version is retired"
+        if isinstance(command, Create):
+            turn.lose(
+                "version-retired", "", f"The start of instance {command.instance} was {gone}."
+            )
+        elif isinstance(command, Handover) and (count := sum(map(len, command.records.values()))):
+            turn.lose("version-retired", "", f"{count:,} records were {gone}.", count)
 
 
 class Catalog:

@@ -103,18 +103,24 @@ class Router:
             case Broadcast():
                 return channel(command.name, command.key).broadcast_once(command)
             case FireTimer():
-                _expire(states, command.key)
+                _expire(states, command.key, turn)
             case _:
                 raise TypeError(f"a router cannot {command!r}")
         return None
 
 
-def _expire(states: States, key: str) -> None:
+def _count_expired(message: Message, turn: Turn) -> None:
+    which = f"The message {message.name!r} with key {message.key!r}"
+    turn.lose("message-expired", message.name, f"{which} has expired: nothing took it in time.")
+
+
+def _expire(states: States, key: str, turn: Turn) -> None:
     state = states.get(key)
     if isinstance(state, QueueLink):
         Queue(states, state.queue).remove(key)
         if state.message:
             _count_buffered(states, state.message, -1)
+            _count_expired(state.message, turn)
     elif state is not None:
         del states[key]
 
@@ -164,6 +170,7 @@ class Channel:
             self._firings().keep(message)
             return "buffered"
         if not self.subscribers and message.expires <= self.turn.now:
+            _count_expired(message, self.turn)
             return "expired"
         if not (fact := self._fullness(MODEL_ALLOWANCE if command.from_model else 1)):
             self._keep(message)
@@ -226,6 +233,8 @@ class Channel:
         while firing := self._firings().take(ended.key):
             if self._start(firing):
                 return
+            why = f"A firing for key {ended.key!r} has waited, and its start event is gone."
+            self.turn.lose("firing-dropped", self.name, why)
         self._drop_expired()
         if (first := self._first()) is None:
             return
@@ -347,4 +356,4 @@ class Channel:
     def _drop_expired(self) -> None:
         """After downtime a subscription can come before the timer that would do this."""
         while (first := self._first()) and first.expires < self.turn.now:
-            self._take()
+            _count_expired(self._take(), self.turn)

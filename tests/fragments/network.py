@@ -96,7 +96,7 @@ class Network:
         _apply(self.timers, turn.timers)
         _apply(self.jobs, turn.jobs)
         _apply(self.incidents, turn.incidents)
-        assert not turn.losses
+        assert {kind for kind, _ in turn.losses} <= {"message-expired"}
         for instance, state in turn.summaries.items():
             if state.ended is not None:
                 assert instance not in self.ended, "it ended twice"
