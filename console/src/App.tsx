@@ -5,6 +5,7 @@ import { get, token, tokenWanted } from "./api/client";
 import { ONCE, usePolled } from "./api/polling";
 import { ClusterView } from "./cluster/ClusterView";
 import { DevicesView } from "./cluster/DevicesView";
+import { LossesView } from "./cluster/LossesView";
 import { NodeView } from "./cluster/NodeView";
 import { PipelinesView, PipelineView } from "./cluster/PipelinesView";
 import { ModelerView } from "./modeler/ModelerView";
@@ -35,6 +36,7 @@ const SECTIONS = new Map<string, Section>([
   ["cluster", { title: "Cluster", list: ClusterView, one: NodeView }],
   ["devices", { title: "Devices", list: DevicesView }],
   ["pipelines", { title: "Pipelines", list: PipelinesView, one: PipelineView }],
+  ["losses", { title: "Losses", list: LossesView }],
 ]);
 
 export function App() {

@@ -19,6 +19,7 @@ const COUNTS = {
   Buffered: ({ buffered }: Counts) => number(buffered),
   Dropped: ({ dropped, undecodable }: Counts) => loss(dropped + undecodable),
   Late: ({ late }: Counts) => loss(late),
+  Evicted: ({ evicted }: Counts) => loss(evicted),
   Errors: ({ errors }: Counts) => loss(errors),
 };
 

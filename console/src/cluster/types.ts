@@ -89,6 +89,7 @@ export interface Counts {
   late: number;
   undecodable: number;
   errors: number;
+  evicted: number;
   buffered: number;
 }
 
@@ -113,4 +114,23 @@ export interface Pipeline extends Counts {
   version: number;
   name: string;
   operators: Operator[];
+}
+
+export interface Loss {
+  kind: string;
+  subject: string;
+  count: number;
+  message: string;
+  time: string;
+  edge: string | null;
+}
+
+export interface SetAside {
+  id: number;
+  created: string;
+  reason: string;
+  command: string | null;
+  process: string | null;
+  instance: string | null;
+  obstacle: string | null;
 }
