@@ -79,6 +79,11 @@ def test_a_source_that_has_never_connected_has_no_session_to_lose(tap, mqtt):
     assert tap.state.dropped == 0
 
 
+def test_the_position_of_another_subscription_is_no_lost_session(tap):
+    tap.subscribe("t", stop(tap.subscribe("t", name="v1")), name="v2")
+    assert tap.state.dropped == 0
+
+
 def test_a_source_that_is_not_durable_keeps_its_session_across_a_broken_connection(tap, mqtt):
     feed = tap.subscribe("t", durable=False)
     mqtt.stop()

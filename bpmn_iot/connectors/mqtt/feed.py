@@ -69,7 +69,11 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
         if not self._durable:
             self._expiry = min(self._expiry, _BRIEF_SESSION)
         # The filter and the QoS that the broker last granted. Empty until it has.
-        self._granted: dict[str, Any] = position if isinstance(position, dict) else {}
+        self._granted: dict[str, Any] = {}
+        self._name = subscription.name
+        # A new version may inherit the position of a subscription that is not its own.
+        if isinstance(position, dict) and position.get("name", self._name) == self._name:
+            self._granted = position
         # Messages were missed, and the retained ones have not been asked for since.
         self._has_gap = False
         self._warned: set[str] = set()
@@ -176,7 +180,8 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
                 f"the broker grants only QoS 0 for {self._filter!r}, "
                 "so it keeps no message during an outage."
             )
-        self._granted, self._has_gap = {"filter": self._filter, "qos": qos}, False
+        self._granted = {"name": self._name, "filter": self._filter, "qos": qos}
+        self._has_gap = False
         self.listening()
 
     def _match(self, sent_to: str) -> tuple[str, list[str]] | None:
