@@ -170,7 +170,7 @@ class PolledFeed(PayloadFeed):
 
     def listen(self) -> None:
         began = time.monotonic()
-        while self.buffer.has_room(None):
+        while self._wait_for_room():
             try:
                 data = _in_utf8(self._read())
             except ConnectionFailed:
@@ -185,6 +185,12 @@ class PolledFeed(PayloadFeed):
                 self.listening()
                 self.buffer.put([data], len(data))
             self.closed.wait(self._interval - (time.monotonic() - began) % self._interval)
+
+    def _wait_for_room(self) -> bool:
+        """Return False once it is closed."""
+        while not (self.buffer.has_room(self._interval) or self.closed.is_set()):
+            self.lost("polls are skipped, since the readings before them have not been taken.")
+        return not self.closed.is_set()
 
 
 def _in_utf8(payload: Payload) -> bytes:

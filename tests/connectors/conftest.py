@@ -124,6 +124,11 @@ def mqtt(tmp_path):
 
 
 @pytest.fixture
+def retain(mqtt, connect):
+    return connect(mqtt.address, options={"retain": True}).write
+
+
+@pytest.fixture
 def kafka():
     with Kafka() as cluster:
         cluster.create("level")

@@ -1,6 +1,7 @@
-from bpmn_iot.connectors import Device
-from bpmn_iot.connectors.buffered import PayloadFeed
+from bpmn_iot.connectors import Device, Payload, buffered
+from bpmn_iot.connectors.buffered import PayloadFeed, PolledFeed
 from bpmn_iot.connectors.health import Health
+from support.servers import wait_until
 
 DEVICE = Device("broker", "mqtt://127.0.0.1:1", username="plant", password="sesame-1")
 
@@ -35,3 +36,12 @@ def test_a_feed_reports_a_loss_in_its_next_batch_alone():
     assert (first.dropped, first.failures, str(first.fault)) == (5, 0, "the queue ran over")
     assert (second.dropped, second.fault) == (0, None)
     assert feed.health.snapshot().dropped == 5
+
+
+def test_polls_that_a_full_buffer_skips_are_counted(monkeypatch):
+    monkeypatch.setattr(buffered, "MAX_MESSAGES", 2)
+    feed = PolledFeed(lambda: Payload(b"1"), 0.01, Health(DEVICE, lambda: 0))
+    wait_until(lambda: feed.health.snapshot().dropped >= 3)
+    batch = feed.poll(10, 0)
+    feed.close()
+    assert (len(batch.records), batch.dropped >= 3) == (2, True)

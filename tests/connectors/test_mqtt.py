@@ -19,11 +19,6 @@ def tap(mqtt, connect):
     return connect(mqtt.address)
 
 
-@pytest.fixture
-def retain(mqtt, connect):
-    return connect(mqtt.address, options={"retain": True}).write
-
-
 def test_a_record_has_its_topic_and_what_the_wildcards_matched(tap):
     feed = tap.subscribe("plant/+/temp/#")
     tap.write("plant/{line}/temp/a/b", {"line": "süd 1", "topic": "forged"})

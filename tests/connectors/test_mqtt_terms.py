@@ -21,11 +21,6 @@ def tap(mqtt, connect):
     return connect(mqtt.address)
 
 
-@pytest.fixture
-def retain(mqtt, connect):
-    return connect(mqtt.address, options={"retain": True}).write
-
-
 def order(tap, topic):
     task = SensorTask("s", "t", device="probe", operation=Operation("write", "POST", topic))
     tap.sensors.actuate(SensorCall(task, "close", {"value": "closed"}, "key"))
@@ -103,6 +98,17 @@ def test_at_a_grant_of_qos_0_each_gap_is_counted_and_the_retained_state_read(tmp
         assert "confirms no write" in tap.state.last_error
         assert tap.values(tap.subscribe("t", position), 1) == ["alarm"]
         assert tap.state.dropped == 1
+
+
+def test_a_publisher_at_qos_0_makes_each_outage_a_gap(tap, mqtt, connect):
+    sensor = connect(mqtt.address, options={"qos": 0, "retain": True})
+    feed = tap.subscribe("t")
+    sensor.write("t", "fine")
+    tap.take(feed, 1)
+    feed.close()
+    sensor.write("t", "alarm")
+    assert tap.values(tap.subscribe("t", tap.last.position), 1) == ["alarm"]
+    assert tap.state.dropped == 1
 
 
 def test_a_shortened_session_expiry_is_shown(connect):

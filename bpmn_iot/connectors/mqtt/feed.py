@@ -68,7 +68,7 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
         self._expiry = options.session_expiry
         if not self._durable:
             self._expiry = min(self._expiry, _BRIEF_SESSION)
-        # The filter and the QoS that the broker last granted. Empty until it has.
+        # The filter that the broker last granted, and the lowest QoS since. Empty until it has.
         self._granted: dict[str, Any] = {}
         self._name = subscription.name
         # A new version may inherit the position of a subscription that is not its own.
@@ -211,7 +211,7 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
             self._receive(packets)
 
     def _receive(self, packets: list[Packet]) -> None:
-        fresh, size, answer = [], 0, None
+        fresh, size, answer, any_at_qos_0 = [], 0, None, False
         with self._lock:
             for packet in packets:
                 if type(packet) is PublishPacket:
@@ -219,15 +219,22 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
                         if self._repeats and self._is_repeat(packet_id, packet):
                             continue
                         self._unacknowledged.append((self._received + 1, packet_id, packet))
+                    else:
+                        any_at_qos_0 = True
                     self._received += 1
                     size += len(packet.payload)
                     fresh.append(packet)
                 elif type(packet) is SubAckPacket:
                     answer = packet
             self._send_acknowledgements()
-        self.buffer.put(fresh, size)
-        if answer:
-            self._subscribed(answer)
+        try:
+            if answer:
+                self._subscribed(answer)
+        finally:
+            # A message comes at the lower of its publisher's QoS and the one that was granted.
+            if any_at_qos_0 and self._granted.get("qos"):
+                self._granted = self._granted | {"qos": 0}
+            self.buffer.put(fresh, size)
 
     def _is_repeat(self, packet_id: int, packet: PublishPacket) -> bool:
         number, first = self._repeats.pop(packet_id, (0, None))
