@@ -96,6 +96,10 @@ class _Rows(Struct, gc=False):
             batch.states[row] = state
         return state
 
+    def prefetch(self, keys: Iterable[str]) -> None:
+        """Read rows that the step is about to get, in a few queries."""
+        self.batch.prefetch(keys)
+
     def __setitem__(self, key: str, state: Any, /) -> None:
         batch = self.batch
         batch.states[key, self.address] = state
