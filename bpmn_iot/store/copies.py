@@ -27,9 +27,10 @@ def remove_old(
     after: tuple[float, str] = (-1.0, "")
     while True:
         with database.read() as connection:
+            # For EXISTS, PostgreSQL may read the whole of the other table.
             page = connection.rows(
-                """SELECT written, path, EXISTS (SELECT 1 FROM instance WHERE id = c.instance)
-                    OR EXISTS (SELECT 1 FROM attachment WHERE digest = c.digest)
+                """SELECT written, path, coalesce((SELECT 1 FROM instance WHERE id = c.instance),
+                    (SELECT 1 FROM attachment WHERE digest = c.digest))
                 FROM reading_copy c WHERE node = ? AND (written, path) > (?, ?) AND written < ?
                 ORDER BY written, path LIMIT ?""",
                 (node, *after, before, COPIES_PER_COMMIT),

@@ -25,8 +25,9 @@ _DIGEST = re.compile(rb"[0-9a-f]{64,}")
 
 _AWAY = f"""FROM edge JOIN node USING (name)
     WHERE (backlog > {_FAR_BEHIND_BYTES} OR node.state <> 'AVAILABLE')"""
-# The repeat of a start is answered from the instance's row.
-_HAS_KEY = "EXISTS (SELECT 1 FROM start_key k WHERE k.created = i.created AND k.instance = i.id)"
+# The repeat of a start is answered from the instance's row. For EXISTS, PostgreSQL may read all.
+_HAS_KEY = """(SELECT 1 FROM start_key k WHERE k.created = i.created AND k.instance = i.id LIMIT 1)
+    IS NOT NULL"""
 
 
 def _id_after(moment: float) -> str:
