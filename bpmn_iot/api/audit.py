@@ -107,6 +107,8 @@ def _completed(record: audit.Record, response: Response) -> audit.Record | None:
     detail |= {name: reply[name] for name in _ANSWERED if reply.get(name)}
     if variables := asked.get("variables"):
         detail["variables"] = [_short(name) for name in [*variables][:VARIABLES_NAMED]]
+    if record.action == "rejoin_edges":
+        detail["edges"] = [each["name"] for each in reply["items"]]
     # A request that creates something has its target in the reply. A script job goes by its id.
     target = record.target or reply.get("id" if "script" in record.action else "name")
     outcome: audit.Outcome = "pending" if response.status_code == 202 else "done"

@@ -9,7 +9,9 @@ from pydantic import Field
 from bpmn_iot.api.access import Role, departure
 from bpmn_iot.api.routing import BINARY, Routes, server
 from bpmn_iot.api.shapes import AT_TEXT, Page, Paging, Reply, Time, shown
+from bpmn_iot.api.uploads import MAX_UPLOAD_BYTES
 from bpmn_iot.edge import gateway, wire
+from bpmn_iot.service import edges
 from bpmn_iot_engine.errors import NotFound
 
 T = TypeVar("T")
@@ -22,6 +24,12 @@ class Edge(Reply):
     state: Literal["AVAILABLE", "UNAVAILABLE"]
     heartbeat: Time
     backlog_bytes: int = Field(description="What it had yet to relay at its last call.")
+    code: str | None
+    problem: str | None = Field(description="Why it is refused, or that it is rejoining.")
+
+
+class Rejoining(Reply):
+    items: list[Edge] = Field(description="One whose `code` is null has rejoined.")
 
 
 class Link(Reply):
@@ -29,7 +37,7 @@ class Link(Reply):
     upstream: str = Field(description="The server that it calls, or will try next.")
     code: str | None
     problem: str | None = Field(description="What keeps it from connecting or relaying.")
-    halted: bool = Field(description="The cluster has disowned it, so it runs no fragment.")
+    halted: bool = Field(description="The cluster has removed it, so it runs no fragment.")
     last_contact: Time | None
     backlog_bytes: int
     max_backlog_bytes: int
@@ -41,12 +49,20 @@ class Link(Reply):
 def list_edges(query: Paging) -> Page[Edge]:
     """List the edges, by name."""
     after = query.position(AT_TEXT) or ""
-    found = [
-        shown(Edge, node, name=edge.name, backlog_bytes=edge.backlog)
-        for edge, node in gateway.listed(server())
-        if edge.name > after
-    ]
+    found = [shown(Edge, each) for each in edges.listed(server()) if each.name > after]
     return query.page(found, lambda edge: edge.name)
+
+
+@routes.add("POST /nodes/<name>/rejoin", Role.ADMIN)
+def rejoin_edge(name: str) -> Rejoining:
+    """After a restore: set aside the commands that wait for an edge, and take its state."""
+    return Rejoining(items=[shown(Edge, each) for each in edges.approve_rejoin(server(), name)])
+
+
+@routes.add("POST /edges/rejoin", Role.ADMIN)
+def rejoin_edges() -> Rejoining:
+    """After a restore: have all edges rejoin that are refused because of it."""
+    return Rejoining(items=[shown(Edge, each) for each in edges.approve_rejoin(server(), None)])
 
 
 @routes.add("GET /link", Role.VIEWER)
@@ -57,9 +73,9 @@ def get_link() -> Link:
     return shown(Link, link.state())
 
 
-def _read(kind: type[T]) -> T:
-    request.max_content_length = wire.MAX_REQUEST_BYTES
-    return wire.unpack(request.get_data(cache=False), kind, wire.MAX_REQUEST_BYTES)
+def _read(kind: type[T], limit: int = wire.MAX_REQUEST_BYTES) -> T:
+    request.max_content_length = limit
+    return wire.unpack(request.get_data(cache=False), kind, limit)
 
 
 def _answer(reply: Struct) -> Response:
@@ -92,3 +108,15 @@ def fetch_packages(name: str) -> Response:
 def fetch_states(name: str) -> Response:
     """For edges: fetch the instances of fragments that it takes over."""
     return _answer(gateway.states(server(), name, _read(wire.AskStates)))
+
+
+@routes.add("POST /edges/<name>/attachment", Role.EDGE, file=wire.CONTENT_TYPE, requestBody=_BODY)
+def fetch_attachment(name: str) -> Response:
+    """For edges: fetch an attachment that its work refers to."""
+    return _answer(gateway.attachment(server(), name, _read(wire.AskAttachment)))
+
+
+@routes.add("POST /edges/<name>/report", Role.EDGE, file=wire.CONTENT_TYPE, requestBody=_BODY)
+def report(name: str) -> Response:
+    """For edges: say what it has that a restored cluster lacks, and rejoin if that is approved."""
+    return _answer(gateway.report(server(), name, _read(wire.Rejoin, MAX_UPLOAD_BYTES)))

@@ -42,6 +42,13 @@ LINK_FIELDS: dict[str, Column] = {
     "To relay": lambda found: size_text(found["backlogBytes"]),
     "Waiting since": "oldest",
 }
+EDGE_COLUMNS: dict[str, Column] = {
+    "Edge": "name",
+    "State": "state",
+    "Last heard": "heartbeat",
+    "To relay": lambda found: size_text(found["backlogBytes"]),
+    "Problem": lambda found: found["problem"] and f"{found['problem']} [{found['code']}]",
+}
 
 
 def show_fragments(fragments: Sequence[Mapping[str, Any]]) -> None:
@@ -80,7 +87,7 @@ def _details(found: Json) -> dict[str, object]:
 
 @click.group()
 def node() -> None:
-    """List, show, drain and remove servers."""
+    """List, show, drain and remove servers, and have edges rejoin."""
 
 
 @node.command("list")
@@ -138,6 +145,43 @@ def undrain(remote: Remote, name: str) -> None:
 def remove(remote: Remote, name: str) -> None:
     """Forget a server that is down or drained. One that still runs then exits."""
     _changed(remote, remote.client.delete("nodes", name), "is removed")
+
+
+@node.command()
+@remote_command
+def edges(remote: Remote) -> None:
+    """List the edges, with how much each has yet to relay, and why any is refused."""
+    remote.listing(("edges",), EDGE_COLUMNS, "There are no edges.", wrap=["Problem"])
+
+
+@node.command()
+@click.argument("name", required=False)
+@click.option("--all", "every", is_flag=True, help="Every edge that the restore has left behind.")
+@remote_command
+def rejoin(remote: Remote, name: str | None, every: bool) -> None:
+    """Take an edge back after the cluster was restored from a backup.
+
+    The commands that wait for the edge are set aside, and it uploads its instances. One that it
+    shares with the cluster gets an incident if their counts of tokens differ.
+    """
+    if bool(name) == every:
+        raise click.UsageError("Give an edge's NAME, or --all.")
+    path = ("nodes", name, "rejoin") if name else ("edges", "rejoin")
+    reply = remote.client.post(*path)
+    remote.report(reply, lambda _: "\n".join(map(_rejoined, reply["items"])) or _NONE_REFUSED)
+    if any(each["code"] == "rejoin-failed" for each in reply["items"]):
+        raise click.exceptions.Exit(1)
+
+
+_NONE_REFUSED = "No edge waits to rejoin. See `bpmn-iot node edges`."
+
+
+def _rejoined(edge: Json) -> str:
+    if not edge["code"]:
+        return f"Edge {edge['name']} has rejoined."
+    if edge["code"] in ("edge-rejoining", "rejoin-failed"):
+        return str(edge["problem"])
+    return f"Edge {edge['name']} rejoins when it next calls."
 
 
 def _changed(remote: Remote, reply: Json, how: str) -> None:

@@ -60,7 +60,9 @@ class Arrivals:
                 self._welcome(command.header)
             case c.Create():
                 self._hold_key(command.header)
-            case c.Continue() if letter.state and not self._has(command.instance, letter.address):
+            case c.Continue() | c.Recount() if letter.state and not self._has(
+                command.instance, letter.address
+            ):
                 self._install(command.instance, letter.address, letter.state)
         self._changes.inbox.append((letter.address, letter.body, letter.reply_to))
 
@@ -107,7 +109,7 @@ class Arrivals:
         self._welcome(state.header)
         self._turn.jobs.update({job.id: job for job in views.jobs([state])})
         self._turn.incidents.update({each.id: each for each in views.incidents([state])})
-        for subscription in _subscriptions(self._turn.catalog, state, address):
+        for subscription in subscriptions(self._turn.catalog, state, address):
             self._tell_router(subscription)
 
     def take_over(self, addresses: Sequence[int], page: wire.States) -> None:
@@ -160,7 +162,10 @@ class Arrivals:
             connection.rows("DELETE FROM visitor WHERE instance = ?", (instance,))
 
 
-def _subscriptions(catalog: Catalog, state: InstanceState, address: int) -> Iterator[c.Subscribe]:
+def subscriptions(
+    catalog: Catalog, state: InstanceState, address: int, known_upstream: bool = True
+) -> Iterator[c.Subscribe]:
+    """What a state has asked of the routers."""
     for wait in state.waits.values():
         event = (
             catalog.fragments[address].program.elements[wait.element].node.events[wait.definition]
@@ -168,7 +173,7 @@ def _subscriptions(catalog: Catalog, state: InstanceState, address: int) -> Iter
         if isinstance(event, MessageEvent | SignalEvent):
             subscriber = c.Subscriber(state.header.id, address, wait.key)
             for key in wait.channels or (None,):
-                yield c.Subscribe(event.name, key, subscriber, known_upstream=True)
+                yield c.Subscribe(event.name, key, subscriber, known_upstream)
 
 
 def questions(connection: Connection) -> list[str]:

@@ -45,8 +45,8 @@ def account(connection: Connection, catalog: Catalog, groups: Mapping[str, Seque
     """Note the chunks among the rows that a batch writes."""
     if not catalog.streams:
         return
-    sizes = [(*row[:2], len(row[3])) for row in groups.get("put_state", ())]
-    sizes += [(*row, 0) for row in groups.get("drop_state", ())]
+    sizes = [(row[0], row[1], len(row[3])) for row in groups.get("put_state", ())]
+    sizes += [(row[0], row[1], 0) for row in groups.get("drop_state", ())]
     chunks = filter(None, (queued_chunk(catalog, *each) for each in sizes))
     for chunk in sorted(chunks, key=lambda each: each.number):
         queued.resize(connection, chunk)

@@ -50,7 +50,9 @@ def _abandon(
     return batch.finish()
 
 
-def abandon(connection: Connection, catalog: Catalog, identifiers: Iterable[str]) -> None:
+def abandon(
+    connection: Connection, catalog: Catalog, identifiers: Iterable[str], why: str | None = None
+) -> None:
     """In the cluster: stop every fragment here, replicas too, and tell the edges to do the same."""
     away = edges.names(connection)
     # One that has no node may yet go to an edge.
@@ -62,7 +64,7 @@ def abandon(connection: Connection, catalog: Catalog, identifiers: Iterable[str]
         home = catalog.fragments[home_of(instance)]
         addresses = range(home.base, home.base + len(home.program.lanes))
         names = ", ".join(sorted({node for each in addresses if (node := on_edges.get(each))}))
-        reason = f"by force, without waiting for {names or 'its fragments'}"
+        reason = why or f"by force, without waiting for {names or 'its fragments'}"
         command = c.Abandon(instance, instances.states(connection, instance)[0].header, reason)
         orders += [(address, command) for address in addresses]
         connection.rows("INSERT INTO abandoned (instance) VALUES (?)", (instance,))

@@ -9,22 +9,21 @@ from dataclasses import replace
 import msgspec
 
 from bpmn_iot.cluster.server import Server
-from bpmn_iot.edge import marks, parcels, shipments, wire
+from bpmn_iot.edge import adoption, marks, parcels, rejoin, shipments, wire
 from bpmn_iot.service.commands import seat, wait_for
-from bpmn_iot.store import edges, losses, nodes, roster
+from bpmn_iot.store import diverged, edge_attachments, edges, instances, losses, nodes, roster
 from bpmn_iot.store.database import Connection, Topic
 from bpmn_iot.store.edges import Edge
-from bpmn_iot_engine.errors import Conflict, Full, Invalid
+from bpmn_iot_engine.errors import Conflict, Full, Invalid, Rejected
+from bpmn_iot_engine.problems import ModelError
 
 log = logging.getLogger(__name__)
 
 # A busy cluster has news with every commit, and most of it is for somebody else.
 PAUSE_BETWEEN_LOOKS = 0.005
 MAX_HEARTBEAT_TIMEOUT = 86_400
-
-
-def _cluster(connection: Connection) -> str:
-    return str(connection.rows("SELECT coalesce(cluster, '') FROM meta")[0][0])
+# Of a version or an address that an edge reports. An id has room for ten times as much.
+MAX_NUMBER = 10**8
 
 
 def _recognised(connection: Connection, name: str, call: wire.Call, strict: bool) -> Edge | None:
@@ -33,32 +32,37 @@ def _recognised(connection: Connection, name: str, call: wire.Call, strict: bool
     Unless `strict`, another call may have confirmed a later parcel than this one names.
     """
     edges.require_cluster(connection, "be the upstream of another")
-    if call.cluster not in (None, _cluster(connection)):
-        raise Conflict(
-            "other-cluster",
-            f"Edge {name!r} belongs to another cluster. Correct its --upstream or, to move it to "
-            "this one, start it with an empty store.",
-        )
-    if not (edge := edges.named(connection, name)):
-        if nodes.named(connection, name):
-            raise Conflict("name-taken", str(edges.name_taken(name, by_edge=False)))
-        if call.cluster is None:
-            return None
-    if not edge or (edge.store != call.store and call.cluster):
+    if not (edge := edges.named(connection, name)) and nodes.named(connection, name):
+        raise Conflict("name-taken", str(edges.name_taken(name, by_edge=False)))
+    is_known = edge and edge.store == call.store
+    if not is_known and diverged.is_removed(connection, name, call.store):
         raise Conflict(
             wire.REMOVED,
             f"Edge {name!r} was removed from the cluster, and its fragments were given away. "
             "To join again, start it with an empty store.",
         )
-    if edge.store != call.store:
+    if call.cluster not in (None, edges.cluster_id(connection)):
         raise Conflict(
-            wire.REPLACED,
+            wire.OTHER_CLUSTER,
+            f"Edge {name!r} belongs to another cluster, or this one was restored from a backup "
+            "that is older than its first edge. Correct the edge's --upstream or, after a "
+            f"restore, run `bpmn-iot node rejoin {name}` against the cluster.",
+        )
+    if not edge and call.cluster is None:
+        return None
+    if not edge or (call.cluster and not is_known):
+        raise marks.diverged(name, edge_is_behind=False)
+    if not is_known:
+        raise Conflict(
+            "edge-replaced",
             f"The cluster knows an edge {name!r} with another store: this one was wiped, or is a "
             f"second of that name. If the old store is lost, run `bpmn-iot node remove {name}` "
             "against the cluster. This edge then joins, and goes on from what was relayed.",
         )
-    if call.received > edge.sealed or (strict and call.received < edge.confirmed):
-        raise marks.diverged(name, edge_is_behind=call.received < edge.confirmed)
+    if call.received > edge.sealed or marks.are_behind(marks.of(connection, name), call.marks):
+        raise marks.diverged(name, edge_is_behind=False)
+    if strict and call.received < edge.confirmed:
+        raise marks.diverged(name, edge_is_behind=True)
     return edge
 
 
@@ -91,6 +95,8 @@ def push(server: Server, name: str, call: wire.Push) -> wire.Receipt:
 
 
 def _record(connection: Connection, node: nodes.Node, call: wire.Poll) -> None:
+    # It polls only once both sides agree, so the newest copy of a store is back.
+    diverged.forget_store(connection, node.server.name, call.store)
     nodes.beat(connection, node)
     sql = "UPDATE node SET devices = ?1 WHERE name = ?2 AND devices <> ?1"
     connection.rows(sql, (msgspec.json.encode(call.devices).decode(), node.server.name))
@@ -98,16 +104,21 @@ def _record(connection: Connection, node: nodes.Node, call: wire.Poll) -> None:
         losses.take_report(connection, node.server.name, call.losses)
 
 
-def _beat(server: Server, name: str, call: wire.Poll) -> None:
-    """Record a heartbeat, by the cluster's clock. An edge that is new or back joins first."""
+def _node_of(name: str, call: wire.Poll | wire.Rejoin) -> nodes.Node:
     node = replace(call.node, server=replace(call.node.server, edge=True))
     if node.server.name != name or not 0 < node.timeout <= MAX_HEARTBEAT_TIMEOUT:
         raise Invalid("invalid-node", f"The record is not that of an edge named {name!r:.80}.")
     try:
         # It is kept as JSON, which has no NaN, and every server must be able to read it back.
-        msgspec.json.decode(msgspec.json.encode(call), type=wire.Poll)
+        msgspec.json.decode(msgspec.json.encode(call), type=type(call))
     except msgspec.DecodeError as error:
         raise wire.damaged(error) from None
+    return node
+
+
+def _beat(server: Server, name: str, call: wire.Poll) -> None:
+    """Record a heartbeat, by the cluster's clock. An edge that is new or back joins first."""
+    node = _node_of(name, call)
     with server.database.read() as connection:
         edge, known = _recognised(connection, name, call, True), nodes.named(connection, name)
     is_back = not known or (known.state, known.incarnation) != (nodes.AVAILABLE, node.incarnation)
@@ -136,14 +147,17 @@ def poll(server: Server, name: str, call: wire.Poll, gone: Callable[[], bool]) -
     began = time.monotonic()
     _beat(server, name, call)
     with server.database.snapshot() as connection:
-        delivery = wire.Delivery(_cluster(connection))
+        delivery = wire.Delivery(edges.cluster_id(connection))
         territory = server.territories.of(connection, name)
         delivery.ended = parcels.endings(connection, territory, call.visitors)
 
     def look() -> bool:
         with server.database.snapshot() as connection:
             territory = server.territories.of(connection, name)
-            is_due = parcels.is_due(connection, territory, _member(connection, name, call), call)
+            edge = _member(connection, name, call)
+            if diverged.is_uploading(connection, name):
+                return bool(delivery)
+            is_due = parcels.is_due(connection, territory, edge, call)
             if territory.view.digest == call.view:
                 parcels.lend_jobs(connection, territory, call, delivery)
         if is_due:
@@ -162,6 +176,7 @@ def poll(server: Server, name: str, call: wire.Poll, gone: Callable[[], bool]) -
             if not seated:
                 raise Full("too-many-edges", "Too many edges wait here. Ask another server.")
             wait_for(server, Topic, call.wait, look_again)
+    _grant(server, name, [body for _, body in delivery.lent])
     delivery.time, delivery.held = server.clock.now(), time.monotonic() - began
     return delivery
 
@@ -176,10 +191,71 @@ def packages(server: Server, name: str, call: wire.AskPackages) -> wire.Packages
 def states(server: Server, name: str, call: wire.AskStates) -> wire.States:
     with server.database.snapshot() as connection:
         _member(connection, name, call)
-        return parcels.states(connection, server.territories.of(connection, name), call)
+        page = parcels.states(connection, server.territories.of(connection, name), call)
+    _grant(server, name, [body for _, _, body in page.states])
+    return page
 
 
-def listed(server: Server) -> list[tuple[Edge, nodes.Node]]:
+def _grant(server: Server, name: str, sent: list[bytes]) -> None:
+    if sent:
+        with server.database.update() as connection:
+            parcels.grant_attachments(connection, name, sent)
+
+
+def attachment(server: Server, name: str, call: wire.AskAttachment) -> wire.AttachmentReply:
+    """One that the edge was not told of is refused as if it were not there."""
     with server.database.snapshot() as connection:
-        known = {node.server.name: node for node in nodes.nodes(connection)}
-        return [(edge, known[edge.name]) for edge in edges.listed(connection)]
+        _member(connection, name, call, strict=False)
+        if not edge_attachments.is_granted(connection, name, call.digest):
+            raise instances.no_attachment(call.digest)
+        found = instances.attachment(connection, call.digest)
+    return wire.AttachmentReply(found.content_type, found.data)
+
+
+def report(server: Server, name: str, call: wire.Rejoin) -> wire.RejoinReply:
+    """Hear an edge that was refused. Until an operator approves, it is refused again."""
+    call.node = _node_of(name, call)
+    for row in (each.row for each in call.versions):
+        if not (0 < row.base < row.beyond < MAX_NUMBER and 0 < row.version < MAX_NUMBER):
+            raise wire.damaged("a version's number or addresses are out of range")
+    with server.database.write() as connection:
+        why = _estrangement(connection, name, call)
+        edge = rejoin.note(connection, name, call, why)
+        if edge.terms:
+            return wire.RejoinReply(terms=msgspec.msgpack.decode(edge.terms, type=wire.Terms))
+    code = why.code if why.code in wire.ESTRANGED else wire.DIVERGED
+    if not edge.approved:
+        raise Conflict(code, edge.problem)
+    try:
+        with server.database.write() as connection:
+            if not _is_approved(connection, edge):
+                raise Conflict(code, edge.problem)
+            if (missing := adoption.missing_package(connection, call)) is not None:
+                return wire.RejoinReply(missing)
+            return wire.RejoinReply(terms=rejoin.accept(connection, edge, call))
+    except (Rejected, ModelError) as error:
+        with server.database.write() as connection:
+            if _is_approved(connection, edge):
+                problem = f"Edge {name!r} cannot rejoin. {error}"
+                log.warning("%s", problem)
+                diverged.save(
+                    connection, edge._replace(code=rejoin.FAILED, problem=problem, approved=0)
+                )
+        raise Conflict(code, str(error)) from None
+
+
+def _is_approved(connection: Connection, edge: diverged.Diverged) -> bool:
+    """Still, and not yet answered by another call."""
+    known = diverged.named(connection, edge.name)
+    return bool(known and known.store == edge.store and known.approved and not known.terms)
+
+
+def _estrangement(connection: Connection, name: str, call: wire.Rejoin) -> Rejected:
+    """Why the two sides differ. If the cluster finds nothing wrong, it is the edge that lacks."""
+    try:
+        _member(connection, name, call, strict=False)
+    except Conflict as refusal:
+        if refusal.code not in wire.ESTRANGED:
+            raise
+        return refusal
+    return Conflict(rejoin.OUTDATED, str(marks.diverged(name, edge_is_behind=True)))

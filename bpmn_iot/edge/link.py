@@ -9,16 +9,28 @@ import random
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 
 from bpmn_iot.clock import Clock
 from bpmn_iot.cluster.server import Settings
-from bpmn_iot.edge import arrivals, backlog, mirror, outbox, wire
+from bpmn_iot.connectors import Attachment
+from bpmn_iot.edge import arrivals, backlog, marks, mirror, outbox, upload, wire
 from bpmn_iot.edge.database import EdgeDatabase
 from bpmn_iot.edge.dialer import LINK_DOWN, Dialer
-from bpmn_iot.store import edges, losses, nodes, queued, uplink
+from bpmn_iot.store import (
+    deployments,
+    edge_attachments,
+    edge_copy,
+    edges,
+    instances,
+    losses,
+    nodes,
+    queued,
+    uplink,
+)
 from bpmn_iot.store.database import Connection, StoreError
 from bpmn_iot.store.deployments import Catalogs
 from bpmn_iot.streams.server import device_states
@@ -50,12 +62,19 @@ class LinkState:
     clock_lag: float
 
 
+def _offline(digest: str, why: object) -> wire.Offline:
+    return wire.Offline(
+        "edge-offline",
+        f"This edge has no copy of attachment {digest}, and cannot ask its cluster just now. {why}",
+    )
+
+
 class Link:
     def __init__(self, settings: Settings, catalogs: Catalogs, machine: Clock) -> None:
         self._catalogs, self._name = catalogs, settings.name
         self._wait = min(settings.heartbeat_timeout / POLLS_PER_TIMEOUT, wire.LONGEST_POLL)
-        upstream = (self._name, settings.upstream, settings.upstream_token)
-        self._up, self._down = Dialer(*upstream), Dialer(*upstream)
+        self._upstream = (self._name, settings.upstream, settings.upstream_token)
+        self._up, self._down = Dialer(*self._upstream), Dialer(*self._upstream)
         self.database = EdgeDatabase(
             settings.store, self._name, machine, settings.max_backlog_bytes
         )
@@ -128,8 +147,11 @@ class Link:
         self._problems[name] = (code, str(error))
         with suppress(StoreError):
             self._tell_engine()
-        if code in wire.DISOWNED:
+        if code in (wire.REMOVED, *wire.ESTRANGED):
+            # The poll rests from here on, so what it has last met would soon be out of date.
+            self._problems = {name: (code, str(error))}
             self._verified.clear()
+        if code == wire.REMOVED:
             with suppress(StoreError):
                 self._halt(str(error))
 
@@ -159,11 +181,74 @@ class Link:
     def _identity(self, connection: Connection) -> dict[str, Any]:
         link = uplink.read(connection)
         row = link.store, link.cluster, link.received, link.backlog + link.queued
-        return dict(zip(wire.Call.__struct_fields__, row, strict=True))
+        confirmed = marks.of(connection, self._name)
+        return dict(zip(wire.Call.__struct_fields__, (*row, confirmed), strict=True))
+
+    def fetch_attachment(self, digest: str) -> Attachment:
+        """From the cluster, for any thread. The edge then keeps a copy."""
+        if not self.connected:
+            raise _offline(digest, self.state().problem or "The edge has yet to connect.")
+        with self.database.read() as connection:
+            asked = wire.AskAttachment(digest, **self._identity(connection))
+        try:
+            with closing(Dialer(*self._upstream)) as dialer:
+                reply = dialer.call("attachment", asked, wire.AttachmentReply)
+        except Rejected as error:
+            missing = instances.no_attachment(digest)
+            raise missing if error.code == missing.code else _offline(digest, error) from None
+        if sha256(reply.data).hexdigest() != digest:
+            raise _offline(digest, "What arrived does not match the digest.")
+        attachment = Attachment(digest, reply.content_type, reply.data)
+        # A full disk need not keep it from the caller.
+        with suppress(StoreError), self.database.update() as connection:
+            edge_attachments.keep(connection, attachment)
+        return attachment
 
     def _push(self) -> None:
+        try:
+            self._push_once()
+        except Rejected as refusal:
+            if refusal.code not in wire.ESTRANGED:
+                raise
+            self._verified.clear()
+            self._ask_to_rejoin(refusal)
+
+    def _ask_to_rejoin(self, refusal: Rejected) -> None:
+        """Raises the cluster's refusal until an operator has approved."""
+        with self.database.snapshot() as connection:
+            if uplink.read(connection).halted:
+                raise refusal
+            node, held = nodes.find(connection, self._name), upload.held_versions(connection)
+            report = wire.Rejoin(node, held, {}, **self._identity(connection))
+        # Each round brings the cluster one more package.
+        for _ in range(len(held) + 1):
+            reply = self._up.call("report", report, wire.RejoinReply)
+            if reply.terms:
+                break
+            with self.database.read() as connection:
+                wanted = reply.missing or 0
+                report.archives = {wanted: deployments.package_of(connection, wanted)}
+        else:
+            raise refusal
+        with self.database.write() as connection:
+            upload.begin(connection, self._catalogs.current(connection)[1], reply.terms)
+            backlog.enforce(connection, self.database.max_backlog_bytes)
+        log.info("This edge rejoins its cluster, and uploads its state")
+
+    def _upload(self) -> None:
+        """No faster than the link carries it, so that it does not fill the backlog."""
+        with self.database.read() as connection:
+            link = uplink.read(connection)
+        room = min(wire.BATCH_BYTES, self.database.max_backlog_bytes // 2)
+        if link.uploaded is not None and link.backlog <= room:
+            with self.database.update() as connection:
+                upload.advance(connection, self._catalogs.current(connection)[1])
+            self.database.outgoing.set()
+
+    def _push_once(self) -> None:
         database, alone = self.database, not self._verified.is_set()
         database.outgoing.clear()
+        self._upload()
         self._tie_loose_ends()
         with database.snapshot() as connection:
             identity = self._identity(connection)
@@ -246,7 +331,10 @@ class Link:
             # Only this thread changes what is deployed here.
             _, catalog = self._catalogs.current(connection)
         with self.database.write() as connection:
-            connection.rows("UPDATE meta SET cluster = ?", (delivery.cluster,))
+            if uplink.read(connection).store != identity["store"]:
+                # It was under way while the edge rejoined.
+                return
+            edge_copy.set_cluster(connection, delivery.cluster)
             taken = arrivals.Arrivals(connection, catalog)
             if parcel and parcel.view:
                 mirror.apply(connection, self._name, catalog, parcel.view, self._archives)

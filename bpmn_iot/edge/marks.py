@@ -1,5 +1,7 @@
 """How far each of an edge's streams has been applied. Both sides keep this in the same table."""
 
+from collections.abc import Mapping
+
 from bpmn_iot.edge.wire import DIVERGED, Mark
 from bpmn_iot.store.database import Connection
 from bpmn_iot_engine.errors import Conflict
@@ -19,10 +21,20 @@ def move(connection: Connection, edge: str, stream: int, mark: Mark) -> None:
 
 
 def diverged(edge: str, edge_is_behind: bool) -> Conflict:
-    older = f"The store of edge {edge!r}" if edge_is_behind else "The cluster's store"
+    if edge_is_behind:
+        return Conflict(
+            DIVERGED,
+            f"The store of edge {edge!r} is an older copy: the cluster remembers work that it "
+            f"lacks. Put the newest copy back. If that is lost, run `bpmn-iot node remove {edge}` "
+            "against the cluster and start the edge with an empty store.",
+        )
     return Conflict(
         DIVERGED,
-        f"{older} is an older copy: the other side remembers work that it lacks. Put the newest "
-        f"copy back. If that is lost, run `bpmn-iot node remove {edge}` against the cluster and "
-        "start the edge with an empty store.",
+        f"The cluster's store is an older copy, as after a restore from a backup: edge {edge!r} "
+        "remembers work that it lacks. Put the newest copy back, or else run "
+        f"`bpmn-iot node rejoin {edge}` against the cluster.",
     )
+
+
+def are_behind(ours: Mapping[int, Mark], theirs: Mapping[int, Mark]) -> bool:
+    return any(ours.get(stream, Mark()).number < mark.number for stream, mark in theirs.items())

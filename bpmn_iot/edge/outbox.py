@@ -35,7 +35,7 @@ class _Tag(Struct):
     name: str = field(name="is")
 
 
-def _stream_of(address: int, catalog: Catalog) -> int:
+def stream_of(address: int, catalog: Catalog) -> int:
     fragment = catalog.fragments.get(address)
     return fragment.program.process.priority if fragment else FIRST_STREAM
 
@@ -57,7 +57,7 @@ def write_batch(connection: Connection, changes: work.Changes) -> None:
     for letter in far:
         # A caller's version may be mirrored at one time and not at another.
         for_caller = msgpack.decode(letter.body, type=_Tag).name.startswith("Called")
-        streams[FIRST_STREAM if for_caller else _stream_of(letter.address, catalog)].append(letter)
+        streams[FIRST_STREAM if for_caller else stream_of(letter.address, catalog)].append(letter)
     connection.many(
         "INSERT INTO forwarded (id, created) VALUES (?, ?)",
         [(letter.reply_to, now) for letter in far if letter.reply_to],
@@ -85,7 +85,7 @@ def _sorted_rows(
                 if not backlog.queued_chunk(catalog, key, address):
                     _note_unrelayed(connection, name, row)
             elif address not in ROUTER_ADDRESSES:
-                streams[_stream_of(address, catalog)].append(wire.Row(name, row))
+                streams[stream_of(address, catalog)].append(wire.Row(name, row))
     return streams, unaddressed
 
 

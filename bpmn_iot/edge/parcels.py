@@ -5,18 +5,18 @@ sealed into a numbered parcel. They stay in their inboxes until the edge confirm
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
 from msgspec import DecodeError
 
 from bpmn_iot.edge import wire
 from bpmn_iot.edge.view import Territory
-from bpmn_iot.store import bodies, deployments, work
+from bpmn_iot.store import bodies, deployments, edge_attachments, retention, work
 from bpmn_iot.store.database import Connection, StoreDamaged, chunks, marks
 from bpmn_iot.store.edges import Edge
 from bpmn_iot_engine import codec
-from bpmn_iot_engine.commands import Continue
+from bpmn_iot_engine.commands import Continue, Recount
 from bpmn_iot_engine.errors import Conflict
 from bpmn_iot_engine.ids import home_of, locate
 
@@ -55,7 +55,8 @@ def is_due(connection: Connection, territory: Territory, edge: Edge, poll: wire.
 def _started(body: bytes) -> str | None:
     """The instance whose first state goes down with this command, if there is one."""
     with suppress(DecodeError):
-        if type(command := codec.commands.decode(body)) is Continue:
+        command = codec.commands.decode(body)
+        if type(command) is Continue or (type(command) is Recount and command.is_first):
             return command.instance
     return None
 
@@ -96,6 +97,7 @@ def next_parcel(
     sql = "SELECT address, format, body, reply_to FROM inbox WHERE parcel = ? ORDER BY id"
     letters = [wire.Letter(*row) for row in connection.rows(sql, (label,))]
     _add_first_states(connection, letters)
+    grant_attachments(connection, edge.name, (each.body + (each.state or b"") for each in letters))
     answers = connection.rows(
         f"SELECT r.id, r.body {_ANSWERED} AND f.parcel = ?", (edge.name, label)
     )
@@ -118,6 +120,12 @@ def next_parcel(
     )
     claims = connection.rows("SELECT base FROM edge_claim WHERE edge = ?", (edge.name,))
     return wire.Parcel(number, view, letters, dict(answers), [base for (base,) in claims])
+
+
+def grant_attachments(connection: Connection, edge: str, sent: Iterable[bytes]) -> None:
+    """An edge may fetch the attachments that the commands and states which it is sent refer to."""
+    digests = {digest for body in sent for digest in retention.digests_in(body)}
+    edge_attachments.grant(connection, edge, digests)
 
 
 def _add_first_states(connection: Connection, letters: Sequence[wire.Letter]) -> None:

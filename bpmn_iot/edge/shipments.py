@@ -13,10 +13,10 @@ from dataclasses import replace
 import msgspec
 from msgspec import msgpack
 
-from bpmn_iot.edge import force, marks, wire
+from bpmn_iot.edge import force, marks, recount, wire
 from bpmn_iot.edge.rows import REPLICATED, Place
 from bpmn_iot.edge.view import Territory
-from bpmn_iot.store import losses, replies, work
+from bpmn_iot.store import diverged, losses, replicas, replies, work
 from bpmn_iot.store.database import Connection, Row, chunks
 from bpmn_iot.store.database import marks as placeholders
 from bpmn_iot.store.statements import Insert
@@ -35,7 +35,7 @@ _bundles = msgpack.Decoder(list[msgspec.Raw])
 _items: msgpack.Decoder[wire.Item] = msgpack.Decoder(wire.Item)
 _DAMAGE = (ValueError, RecursionError, NotFound, msgspec.DecodeError)
 # Only a unit's own host, or the cluster, gives these.
-_NEVER_RELAYED = (c.Continue, c.FireTimer, c.ArmStartTimers, c.Quarantine, c.Abandon)
+_NEVER_RELAYED = (c.Continue, c.FireTimer, c.ArmStartTimers, c.Quarantine, c.Abandon, c.Recount)
 
 
 class _PassedOver(Exception):
@@ -56,6 +56,8 @@ def apply(connection: Connection, territory: Territory, legs: Sequence[wire.Leg]
             known[leg.stream] = wire.Mark(leg.after.number + len(leg.pieces), leg.pieces[-1].tag)
             marks.move(connection, edge, leg.stream, known[leg.stream])
     intake.write()
+    if intake.has_uploaded:
+        recount.finish(connection, territory)
     return wire.Receipt(known, list(intake.passed_over)[:REASONS_KEPT])
 
 
@@ -90,6 +92,8 @@ class _Intake:
         self._set_aside: list[Row] = []
         self._refused: list[tuple[str, Rejected]] = []
         self._mirrored = {each.address for each in territory.view.fragments}
+        self._is_rejoining = diverged.is_uploading(connection, territory.edge)
+        self.has_uploaded = False
         # How many items, by the reason.
         self.passed_over: Counter[str] = Counter()
 
@@ -122,11 +126,21 @@ class _Intake:
             self._refused.append((item.reply_to, Conflict("not-relayed", why)))
 
     def _take_item(self, item: wire.Item) -> None:
-        if isinstance(item, wire.Release):
-            self._releases.append((item.base, self._edge, item.parcel))
+        if isinstance(item, wire.Uploaded):
+            self.has_uploaded = self._is_rejoining
+        elif isinstance(item, wire.Release):
+            # Until the upload is over, the cluster cannot tell which versions are done with.
+            if not self._is_rejoining:
+                self._releases.append((item.base, self._edge, item.parcel))
         elif isinstance(item, wire.Letter):
             wire.require_format(item.format)
             command = codec.commands.decode(item.body)
+            if self._is_rejoining and isinstance(command, c.Unsubscribe):
+                if command.subscriber.address not in self._territory.tenures:
+                    return
+                # The restored router may never have had it, and must not wait for a message.
+                command.abandoned = True
+                item.body = codec.encode(command)
             self._letters.append((self._destination(item, command), command, item))
         elif kind := REPLICATED.get(item.kind):
             row = msgspec.convert(item.values, kind.types)
@@ -222,6 +236,8 @@ class _Intake:
                 statement = replace(statement, conflict="DO NOTHING")
             if rows:
                 connection.many(statement.for_one, rows)
+            if name == "put_state" and self._is_rejoining:
+                replicas.renewed(connection, self._edge, (row[:2] for row in rows))
         for why, count in self.passed_over.items():
             message = f"Passed over from edge {self._edge}: {why}"
             losses.add(connection, now, "relay-passed-over", self._edge, Loss(count, message))

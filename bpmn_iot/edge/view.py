@@ -110,14 +110,15 @@ def _view(
         "WHERE state <> 'retired' ORDER BY base"
     )
     versions = [each for each in map(wire.VersionRow._make, rows) if each.base in bases]
-    sql = f"SELECT {', '.join(wire.DeploymentRow._fields)} FROM deployment WHERE id = ?"
-    deployments = [
-        wire.DeploymentRow(*connection.rows(sql, (identifier,))[0])
-        for identifier in sorted({each.deployment for each in versions})
-    ]
+    deployments = deployment_rows(connection, {each.deployment for each in versions})
     named = {(each.process, each.version) for each in versions}
     # An edge has leases of its own.
     fragments = [replace(f, epoch=0) for f in placements if (f.process, f.version) in named]
     view = wire.View(deployments, versions, fragments, own)
     view.digest = sha256(msgpack.encode(view)).hexdigest()[:32]
     return view
+
+
+def deployment_rows(connection: Connection, identifiers: set[int]) -> list[wire.DeploymentRow]:
+    sql = f"SELECT {', '.join(wire.DeploymentRow._fields)} FROM deployment WHERE id = ?"
+    return [wire.DeploymentRow(*connection.rows(sql, (each,))[0]) for each in sorted(identifiers)]

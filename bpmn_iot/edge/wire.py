@@ -11,7 +11,7 @@ from bpmn_iot.store.edges import STREAMS
 from bpmn_iot.store.nodes import Node
 from bpmn_iot.store.placing import Placement
 from bpmn_iot_engine import codec
-from bpmn_iot_engine.errors import Invalid
+from bpmn_iot_engine.errors import Invalid, Rejected
 
 T = TypeVar("T")
 
@@ -26,13 +26,19 @@ MAX_ITEMS = 500
 LONGEST_POLL = 20.0
 LAST_STREAM, FIRST_STREAM = STREAMS[0], STREAMS[-1]
 
-# The refusals after which an edge must not run its fragments, since another node may.
-REPLACED, REMOVED, DIVERGED = DISOWNED = ("edge-replaced", "edge-removed", "edge-diverged")
+# The one refusal after which an edge must not run its fragments, since another node may.
+REMOVED = "edge-removed"
+# After these it reports what it has, so that an operator can have it rejoin.
+DIVERGED, OTHER_CLUSTER = ESTRANGED = ("edge-diverged", "other-cluster")
 
 Number = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Address = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Id = Annotated[str, Meta(max_length=100)]
 Stream = Annotated[int, Meta(ge=LAST_STREAM, le=FIRST_STREAM)]
+
+
+class Offline(Rejected):
+    """What a request to an edge needs is in the cluster, which cannot be reached."""
 
 
 class Mark(NamedTuple):
@@ -63,8 +69,12 @@ class Release(Struct, array_like=True, tag=2):
     parcel: Number
 
 
+class Uploaded(Struct, array_like=True, tag=3):
+    """An edge that rejoins has relayed all its state."""
+
+
 # A bundle is a list of them, and is applied all at once.
-Item = Row | Letter | Release
+Item = Row | Letter | Release | Uploaded
 
 
 class Piece(Struct, array_like=True):
@@ -86,6 +96,8 @@ class Call(Struct, kw_only=True):
     # The last parcel that it has taken in, and the bytes that it has yet to relay.
     received: Number
     backlog: Number
+    # What the cluster has confirmed. One that knows less was restored from a backup.
+    marks: dict[Stream, Mark] = {}
 
 
 class Push(Call):
@@ -200,6 +212,56 @@ class States(Struct):
     states: list[tuple[str, int, bytes]]
     timers: list[tuple[int, str, int, float]]
     following: str | None
+
+
+class AskAttachment(Call):
+    digest: Id
+
+
+class AttachmentReply(Struct):
+    content_type: str
+    data: bytes
+
+
+class HeldVersion(Struct):
+    row: VersionRow
+    deployment: DeploymentRow
+    # The node of each of its fragments, as the edge last heard.
+    nodes: dict[Address, str]
+
+
+class Rejoin(Call):
+    """What an edge has, for a cluster that remembers another past."""
+
+    node: Node
+    versions: list[HeldVersion]
+    # The package that the cluster has asked for, by the edge's id of its deployment.
+    archives: dict[int, bytes]
+
+
+class Renamed(NamedTuple):
+    version: int
+    deployment: int
+    base: int
+
+
+class Terms(Struct):
+    """What the cluster and a rejoining edge call things from here on."""
+
+    cluster: str
+    # A new id for the edge's store, so that no earlier backup takes it for the one that it knows.
+    store: str
+    marks: dict[int, Mark]
+    deployments: list[DeploymentRow]
+    # By the base that the edge has for each.
+    versions: dict[int, Renamed]
+
+
+class RejoinReply(Struct):
+    """Either the deployment whose package the cluster needs first, or the terms."""
+
+    missing: int | None = None
+    terms: Terms | None = None
 
 
 def pack(message: Struct) -> bytes:

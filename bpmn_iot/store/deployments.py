@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from bpmn_iot.store import device_lanes, edges, nodes, succession, work
+from bpmn_iot.store import device_lanes, diverged, edges, nodes, succession, work
 from bpmn_iot.store.database import Connection, StoreDamaged, StoreError, marks
 from bpmn_iot_deployer.package import Package, unpack
 from bpmn_iot_deployer.placement import fragment_key
@@ -102,23 +102,24 @@ class Catalogs:
             self._latest = (-1, Catalog())
 
     def _load(self, connection: Connection) -> Catalog:
-        compiled = {version.base: version for version in self._latest[1].versions}
+        # An edge that rejoins may be told to give a version another number.
+        compiled = {(each.base, each.number): each for each in self._latest[1].versions}
         packages: dict[int, Package] = {}
         versions, startable, draining = [], [], []
         for process, number, deployment, base, state, inherited in connection.rows(
             "SELECT process, version, deployment, base, state, inherited FROM process_version "
             "WHERE state <> 'retired' ORDER BY base"
         ):
-            if base not in compiled:
+            if not (version := compiled.get((base, number))):
                 if deployment not in packages:
                     packages[deployment] = _opened(connection, deployment)
-                compiled[base] = compile_version(packages[deployment], process, number, base)
-                compiled[base].inherited = frozenset(json.loads(inherited))
-            versions.append(compiled[base])
+                version = compile_version(packages[deployment], process, number, base)
+                version.inherited = frozenset(json.loads(inherited))
+            versions.append(version)
             if state == "current":
-                startable.append(compiled[base])
+                startable.append(version)
             elif state == "draining":
-                draining.append(compiled[base])
+                draining.append(version)
         return Catalog(versions, startable, edges.locality(connection), self._operators, draining)
 
 
@@ -194,7 +195,10 @@ def deploy(
             archive,
         ),
     )
-    added = {p.id: _add_version(connection, identifier, package, p.id) for p in package.processes}
+    added = {
+        p.id: _add_version(connection, identifier, package, p.id, *first_unused(connection, p.id))
+        for p in package.processes
+    }
     empty: list[EmptyStart] = []
     for old in replaced:
         empty += succession.replace(connection, old, added.get(old.process))
@@ -211,14 +215,39 @@ def left_out(connection: Connection, package: Package) -> list[str]:
     return package.drops(process for (process,) in rows)
 
 
-def _add_version(
-    connection: Connection, deployment: int, package: Package, process: str
-) -> Version:
+def first_unused(connection: Connection, process: str) -> tuple[int, int]:
+    """The number and address of a new version. An edge that has yet to rejoin may know of more."""
     ((number, base),) = connection.rows(
         "SELECT (SELECT coalesce(max(version), 0) + 1 FROM process_version WHERE process = ?), "
         "(SELECT coalesce(max(beyond), 1) FROM process_version)",
         (process,),
     )
+    known_number, known_base = diverged.first_unused(connection, process)
+    return max(number, known_number), max(base, known_base)
+
+
+def restore_version(
+    connection: Connection, deployment: int, place: tuple[str, int, int], state: str, replaces: bool
+) -> Version:
+    """Add a version that only an edge still had, by its process, number and address."""
+    is_current, process = "state = 'current' AND process = ?", place[0]
+    replaced = _compiled(connection, is_current, process) if replaces else []
+    if replaced:
+        sql = f"UPDATE process_version SET state = 'draining' WHERE {is_current}"
+        connection.rows(sql, (process,))
+    version = _add_version(connection, deployment, _opened(connection, deployment), *place)
+    for old in replaced:
+        succession.replace(connection, old, version)
+    if state != "current":
+        sql = "UPDATE process_version SET state = ? WHERE base = ?"
+        connection.rows(sql, (state, version.base))
+        succession.replace(connection, version, None)
+    return version
+
+
+def _add_version(
+    connection: Connection, deployment: int, package: Package, process: str, number: int, base: int
+) -> Version:
     version = compile_version(package, process, number, base)
     model, beyond = version.program.process, base + len(version.fragments)
     connection.rows(

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 
+from bpmn_iot.store import diverged
 from bpmn_iot.store.database import Connection, StoreError
 from bpmn_iot_engine.edge_router import Locality
 from bpmn_iot_engine.errors import Conflict
@@ -92,7 +93,14 @@ def needed(connection: Connection, version: range) -> list[str]:
 
 
 def forget(connection: Connection, name: str) -> None:
-    for table in ("edge_mark", "edge_piece", "edge_claim"):
+    """Remove an edge. Its store is remembered, so that it halts if it calls again."""
+    diverged.record_removal(connection, name)
+    for table in ("edge_mark", "edge_piece", "edge_claim", "edge_attachment"):
         connection.rows(f"DELETE FROM {table} WHERE edge = ?", (name,))
     connection.rows("DELETE FROM forwarded WHERE answerer = ? OR asker = ?", (name, name))
     connection.rows("DELETE FROM edge WHERE name = ?", (name,))
+
+
+def cluster_id(connection: Connection) -> str:
+    """Empty until the first edge joins."""
+    return str(connection.rows("SELECT coalesce(cluster, '') FROM meta")[0][0])

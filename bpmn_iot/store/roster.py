@@ -8,7 +8,7 @@ import json
 
 import msgspec
 
-from bpmn_iot.store import device_lanes, edges
+from bpmn_iot.store import device_lanes, diverged, edges
 from bpmn_iot.store.database import Connection, marks
 from bpmn_iot.store.nodes import AVAILABLE, UNAVAILABLE, Node, find, named
 from bpmn_iot.store.placing import Move, rebalance, renew_leases
@@ -105,6 +105,10 @@ def drain(connection: Connection, name: str, draining: bool = True) -> list[Move
 def remove(connection: Connection, name: str) -> list[Move]:
     """Forget a node that is down or drained. One that still runs then stops."""
     edges.require_cluster(connection, "remove a node")
+    if diverged.named(connection, name) and not named(connection, name):
+        # It has called, and this store is older than its joining.
+        edges.forget(connection, name)
+        return []
     if (node := find(connection, name)).in_service:
         raise Conflict("node-in-service", f"Node {name!r} is in service. Drain or stop it first.")
     if node.edge:

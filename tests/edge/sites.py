@@ -2,9 +2,11 @@
 
 import threading
 from contextlib import ExitStack
+from itertools import count
 from unittest.mock import patch
 
 from bpmn_iot.edge import wire
+from bpmn_iot.store.transfer import backup, copy
 from support.laned import diagram, flows, lane, node
 from support.link import FaultyLine
 from support.servers import DEADLINE, LocalServer, wait_until
@@ -46,7 +48,7 @@ class Site:
         self.cloud = self.server("cloud", heartbeat_timeout=BRIEF)
         self.cloud.server.database.limit_silence(DEADLINE)
         self.line = self._running.enter_context(FaultyLine(self.cloud.url))
-        self.edge = None
+        self.edge, self._restores = None, count()
 
     def __enter__(self):
         return self
@@ -92,6 +94,19 @@ class Site:
 
         wait_until(lambda: all(self.cloud.placement().values()), "every fragment has a node")
         wait_until(is_mirrored, "the edge has its fragments")
+
+    def back_up(self):
+        backup(str(self.store), str(self.folder / "backup.db"))
+
+    def restore(self, location=None):
+        """Put a cloud on the backup in the old one's place, and leave the line cut."""
+        self.line.cut()
+        self.cloud.stop()
+        self.store = location or self.folder / f"restored-{next(self._restores)}.db"
+        copy(str(self.folder / "backup.db"), str(self.store), close_source=False)
+        self.cloud = self.server("cloud")
+        self.line.aim_at(self.cloud.url)
+        return self.cloud
 
     def link(self):
         return self.edge.client.get("link")

@@ -69,7 +69,7 @@ def test_a_wiped_edge_is_refused_until_removed_and_then_takes_its_instances_back
 
 
 @pytest.mark.parametrize("side", ["edge", "cloud"])
-def test_an_older_copy_of_the_edge_store_is_halted_until_the_newest_is_back(site, side):
+def test_an_older_copy_of_the_edge_store_runs_offline_until_the_newest_is_back(site, side):
     cloud, edge = site.join(SIMPLE)
     edge.start()
     site.settle()
@@ -86,11 +86,12 @@ def test_an_older_copy_of_the_edge_store_is_halted_until_the_newest_is_back(site
         edge.start()
     site.line.mend()
     assert "edge 'edge' is an older copy" in refusal(site, "edge-diverged")["problem"]
-    wait_until(lambda: site.link()["halted"])
-    with pytest.raises(Refused, match="older copy"):
-        edge.start()
+    only_job(edge, edge.start())
+    with pytest.raises(Refused, match="Put the newest copy back"):
+        cloud.client.post("nodes", "edge", "rejoin")
     assert len(cloud.items("instances")) == 2
     only_job(cloud, site.start_edge().start())
+    wait_until(lambda: not cloud.items("edges")[0]["problem"])
 
 
 def test_with_another_cluster_as_upstream_it_works_on_as_if_offline(site):

@@ -1,0 +1,93 @@
+"""A cluster's edges as operators see them, and having them rejoin after a restore."""
+
+from dataclasses import dataclass
+
+from bpmn_iot.cluster.server import Server
+from bpmn_iot.edge import rejoin, wire
+from bpmn_iot.service.commands import seat, wait_for
+from bpmn_iot.store import diverged, edges, nodes
+from bpmn_iot.store.database import Connection, Topic
+from bpmn_iot_engine.errors import Conflict, NotFound
+
+# An edge that is refused calls again within this many seconds.
+REPORT_SECONDS = 6.0
+
+
+@dataclass(frozen=True, slots=True)
+class EdgeView:
+    name: str
+    state: str
+    heartbeat: float
+    backlog_bytes: int
+    # Why it is refused, or that it is rejoining.
+    code: str | None = None
+    problem: str | None = None
+
+
+def listed(server: Server) -> list[EdgeView]:
+    """By name, with those that have called and that a restored store does not know."""
+    with server.database.snapshot() as connection:
+        known = {node.server.name: node for node in nodes.nodes(connection)}
+        found = {
+            e.name: EdgeView(e.name, known[e.name].state, known[e.name].heartbeat, e.backlog)
+            for e in edges.listed(connection)
+        }
+        for each in diverged.listed(connection):
+            state = found[each.name].state if each.terms else nodes.UNAVAILABLE
+            facts = each.heard, each.backlog, each.code, each.problem
+            found[each.name] = EdgeView(each.name, state, *facts)
+    return [found[name] for name in sorted(found)]
+
+
+def approve_rejoin(server: Server, name: str | None) -> list[EdgeView]:
+    """Have this edge rejoin, or all that wait for it. Return how they stand a moment later."""
+    with server.database.read() as connection:
+        edges.require_cluster(connection, "have an edge rejoin")
+        asked = connection.now()
+
+    def have_called() -> bool:
+        with server.database.snapshot() as connection:
+            return _have_called(connection, name, asked)
+
+    def have_answered() -> bool:
+        with server.database.read() as connection:
+            return not any(e.approved for e in diverged.listed(connection) if e.name in names)
+
+    with seat(server.reply_waits) as seated:
+        wait_for(server, Topic.WORK, REPORT_SECONDS * seated, have_called)
+        with server.database.write() as connection:
+            chosen = [_named(connection, name)] if name else _waiting(connection)
+            for each in chosen:
+                code = wire.DIVERGED if each.code == rejoin.FAILED else each.code
+                diverged.save(connection, each._replace(code=code, approved=1))
+        names = {each.name for each in chosen}
+        wait_for(server, Topic.WORK, REPORT_SECONDS * seated, have_answered)
+    return [each for each in listed(server) if each.name in names]
+
+
+def _have_called(connection: Connection, name: str | None, since: float) -> bool:
+    """Just after a restore, an edge may not have been heard from yet."""
+    refused = {each.name for each in diverged.listed(connection)}
+    known = {node.server.name: node for node in nodes.nodes(connection) if node.edge}
+    heard = refused | {each for each, node in known.items() if node.heartbeat > since}
+    return name in heard if name else bool(heard) and heard >= known.keys()
+
+
+def _waiting(connection: Connection) -> list[diverged.Diverged]:
+    """An edge of another cluster may only have the wrong upstream, so it has to be named."""
+    cluster = edges.cluster_id(connection)
+    found = [each for each in diverged.listed(connection) if each.code != rejoin.OUTDATED]
+    clusters = {cluster} if cluster else {each.cluster for each in found}
+    return [each for each in found if {each.cluster} == clusters]
+
+
+def _named(connection: Connection, name: str) -> diverged.Diverged:
+    edge = diverged.named(connection, name)
+    if edge and edge.code == rejoin.OUTDATED:
+        raise Conflict(edge.code, edge.problem)
+    if edge:
+        return edge
+    why = "An edge can rejoin once it has called and was refused: see `bpmn-iot node edges`."
+    if edges.named(connection, name):
+        raise Conflict("edge-not-refused", f"Edge {name!r} is in step, or has not called. {why}")
+    raise NotFound("node-not-found", f"No edge {name!r:.80} has called. {why}")

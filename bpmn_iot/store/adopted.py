@@ -1,0 +1,67 @@
+"""In the cluster: taking back the packages and versions that only an edge still has."""
+
+from typing import NamedTuple
+
+from bpmn_iot.store.database import Connection
+from bpmn_iot_deployer.package import Package
+
+
+class KnownVersion(NamedTuple):
+    process: str
+    version: int
+    deployment: int
+    base: int
+    beyond: int
+    state: str
+    forced: float | None
+    digest: str
+    deployed: float
+
+
+def versions(connection: Connection) -> list[KnownVersion]:
+    """The retired ones too."""
+    rows = connection.rows(
+        "SELECT process, v.version, deployment, base, beyond, state, forced, digest, deployed "
+        "FROM process_version v JOIN deployment d ON d.id = v.deployment ORDER BY base"
+    )
+    return [KnownVersion(*row) for row in rows]
+
+
+def deployment_of(connection: Connection, digest: str, deployed: float) -> int | None:
+    """The id of this very deployment, if its package is here."""
+    sql = "SELECT id FROM deployment WHERE digest = ? AND deployed = ? AND length(package) > 0"
+    return next((int(each) for (each,) in connection.rows(sql, (digest, deployed))), None)
+
+
+def add_deployment(
+    connection: Connection, package: Package, archive: bytes, version: int, deployed: float
+) -> None:
+    """It keeps its number unless its application has used that again."""
+    rows = connection.rows("SELECT version FROM deployment WHERE name = ?", (package.name,))
+    used = {each for (each,) in rows}
+    number = max(used) + 1 if version in used else version
+    facts = (package.digest, package.timestamp, package.priority, deployed, archive)
+    connection.rows(
+        """INSERT INTO deployment (id, name, version, digest, packaged, priority, deployed, package)
+        VALUES ((SELECT coalesce(max(id), 0) + 1 FROM deployment), ?, ?, ?, ?, ?, ?, ?)""",
+        (package.name, number, *facts),
+    )
+
+
+def remove_retired(connection: Connection, base: int) -> None:
+    connection.rows("DELETE FROM process_version WHERE base = ? AND state = 'retired'", (base,))
+
+
+def pin(connection: Connection, address: int, edge: str) -> None:
+    connection.rows(
+        "UPDATE fragment SET node = ?, reason = NULL, epoch = epoch + 1, tenure = tenure + 1 "
+        "WHERE address = ? AND coalesce(node, '') <> ?",
+        (edge, address, edge),
+    )
+
+
+def claim(connection: Connection, base: int, edge: str) -> None:
+    connection.rows(
+        "INSERT INTO edge_claim (base, edge, parcel) VALUES (?, ?, 0) ON CONFLICT DO NOTHING",
+        (base, edge),
+    )

@@ -1,0 +1,77 @@
+"""In the cluster: its copies of an edge's rows, while the edge rejoins and replaces them."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from bpmn_iot.store import work
+from bpmn_iot.store.database import Connection, chunks, marks
+from bpmn_iot_engine.streams.state import BACKLOG_KEY, row_prefix
+
+
+def take_commands(connection: Connection, address: int) -> Iterator[work.Letter]:
+    """Empty an inbox, oldest first."""
+    while letters := work.letters(connection, address, 500):
+        connection.many(work.STATEMENTS["consume"].for_one, [(each.id,) for each in letters])
+        yield from letters
+
+
+def discard(connection: Connection, edge: str, addresses: Collection[int]) -> None:
+    """Remove the indexes and dataflows of these fragments, and note their live instances."""
+    for address in addresses:
+        connection.rows("DELETE FROM timer WHERE address = ?", (address,))
+        for table in ("job", "incident"):
+            connection.rows(f"DELETE FROM {table} WHERE id LIKE ?", (f"%.{address}.%",))
+        # "0" is the character after the "/" that a prefix ends in.
+        prefix = row_prefix(address)
+        connection.rows("DELETE FROM state WHERE key >= ? AND key < ?", (prefix, prefix[:-1] + "0"))
+        connection.rows("DELETE FROM state WHERE key = ? AND address = ?", (BACKLOG_KEY, address))
+    connection.rows("DELETE FROM edge_stale WHERE edge = ?", (edge,))
+    for some in chunks(addresses):
+        connection.rows(
+            f"""INSERT INTO edge_stale (edge, instance, address)
+            SELECT ?, id, address FROM instance JOIN state ON key = id AND page = ''
+            WHERE ended IS NULL AND address IN ({marks(some)})""",
+            (edge, *some),
+        )
+
+
+def renewed(connection: Connection, edge: str, places: Iterable[tuple[str, int]]) -> None:
+    sql = "UPDATE edge_stale SET renewed = 1 WHERE edge = ? AND instance = ? AND address = ?"
+    connection.many(sql, [(edge, *each) for each in places])
+
+
+def noted(connection: Connection, edge: str) -> dict[tuple[str, int], bool]:
+    """The instance and address of each state that `discard` noted, and whether it was renewed."""
+    sql = "SELECT instance, address, renewed FROM edge_stale WHERE edge = ?"
+    return {(key, address): bool(new) for key, address, new in connection.rows(sql, (edge,))}
+
+
+def unlisted(connection: Connection, addresses: Collection[int]) -> set[str]:
+    """The keys of the states at these addresses that belong to no instance in the list."""
+    return {
+        key
+        for some in chunks(addresses)
+        for (key,) in connection.rows(
+            f"SELECT key FROM state WHERE address IN ({marks(some)}) AND page = '' "
+            "AND NOT EXISTS (SELECT 1 FROM instance WHERE id = state.key)",
+            some,
+        )
+    }
+
+
+def remove_unlisted(connection: Connection, instance: str) -> None:
+    connection.rows("DELETE FROM state WHERE key = ?", (instance,))
+    connection.rows("DELETE FROM history WHERE instance = ?", (instance,))
+
+
+def remove_state(connection: Connection, instance: str, address: int) -> None:
+    connection.rows(work.STATEMENTS["drop_state"].for_one, (instance, address))
+
+
+def waiting_commands(connection: Connection) -> Iterator[tuple[int, bytes]]:
+    """The address and body of every command that waits for a fragment."""
+    return connection.stream("SELECT address, body FROM inbox WHERE address > 0")
+
+
+def is_running(connection: Connection, instance: str) -> bool:
+    sql = "SELECT 1 FROM instance WHERE id = ? AND ended IS NULL"
+    return bool(connection.rows(sql, (instance,)))

@@ -1,0 +1,29 @@
+"""Settles the accounts between lanes whose commands a restore has lost."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from bpmn_iot_engine.commands import Handover
+from bpmn_iot_engine.streams.ends import Outlet
+
+if TYPE_CHECKING:
+    from bpmn_iot_engine.catalog import Catalog
+
+_EVERYTHING = 2**31
+
+
+def credit_resets(
+    catalog: Catalog, senders: Iterable[int], receivers: Container[int]
+) -> Iterator[tuple[int, Handover]]:
+    """Credit all records that are under way between these addresses, so that no flow stalls."""
+    for address in senders:
+        unit = catalog.streams[address]
+        if credits := {
+            stage.id: _EVERYTHING
+            for stage in unit.stages.values()
+            if isinstance(stage.operator, Outlet)
+            and unit.fragment.base + stage.operator.peer in receivers
+        }:
+            yield address, Handover(credits=credits)
