@@ -62,6 +62,30 @@ def test_a_coil_and_one_bit_of_a_register_are_written(tap):
     assert [tap.read(path)["value"] for path in ("coil/40", "holding/40")] == [True, 0b0011]
 
 
+@pytest.mark.parametrize(
+    ("options", "value"),
+    [
+        ("type=uint64", 2**64 - 1),
+        ("type=int64", -(2**63)),
+        ("type=float32", 1e22),
+        ("type=float64", 1e-7),
+        ("type=string&count=2", "12E3"),
+        ("type=string&count=2", ""),
+    ],
+)
+def test_a_value_keeps_its_identity_for_tasks_and_sources(tap, options, value):
+    tap.write(path := f"holding/30?{options}", value)
+    assert [tap.read(path)["value"], *tap.values(tap.subscribe(path), 1)] == [value, value]
+
+
+def test_a_scaled_counter_keeps_every_digit(tap):
+    tap.write("holding/30?type=uint64", 2**64 - 1)
+    reading = tap.read(path := "holding/30?type=uint64&scale=0.001")
+    tap.write("holding/30?type=uint64", 0)
+    tap.write(path, reading)
+    assert tap.read("holding/30?type=uint64")["value"] == 2**64 - 1
+
+
 def test_text_ends_at_a_zero_and_loses_its_padding(tap):
     tap.write("holding/50?type=string&count=4", "P 1 \0old")
     assert tap.read("holding/50?type=string&count=4")["value"] == "P 1"

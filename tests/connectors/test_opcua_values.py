@@ -117,7 +117,9 @@ def test_a_value_that_does_not_fit_is_refused(plant, tap, declared, before, valu
 def test_a_nan_costs_only_its_item(plant, tap):
     path = plant.add(ua.Variant([1.5, nan, 2.5], T.Float))
     assert tap.read(path)["value"] == [1.5, None, 2.5]
-    assert tap.values(tap.subscribe(path), 1) == [[1.5, None, 2.5]]
+    assert tap.state.dropped == 1
+    ((first, _, last),) = tap.values(tap.subscribe(path), 1)
+    assert (first, last) == (1.5, 2.5)
 
 
 @pytest.mark.parametrize("value", [nan, "caf\udce9"])

@@ -37,7 +37,8 @@ class ModbusConnector(Connector):
         if point.holds_bits and not reply.bits:
             raise SensorError(INVALID, "expected a bit, found an empty reply")
         value = reply.bits[0] if point.holds_bits else point.decode(reply.registers)
-        return Payload(encode_json(value), "application/json")
+        # Alone in a message, a number such as 1e22 would be taken for a code.
+        return Payload(encode_json({"value": value}), "application/json")
 
     def write(self, calls: Sequence[Call]) -> None:
         write_each(calls, self._write)

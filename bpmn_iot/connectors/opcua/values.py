@@ -8,12 +8,15 @@ from typing import Any
 
 from asyncua import ua
 from asyncua.ua.status_codes import get_name_and_doc
+from msgspec import Raw
 
 from bpmn_iot.connectors.calls import INVALID, SensorError
 from bpmn_iot.connectors.envelope import iso
 from bpmn_iot.connectors.floats import shortest_single
 
 BYTES_PREFIX = "data:application/octet-stream;base64,"
+# As JSON devices print it, so that it is made null and counted as theirs is.
+_NOT_FINITE = Raw(b"NaN")
 # The low half of a status code holds flags, and only the high half has a name (Part 4, 7.39.1).
 _CODE_BITS, _OVERFLOW_BIT = 0xFFFF_0000, 0x80
 # With these, the value is not what the sensor measures now (Part 8, 7.3.2).
@@ -72,7 +75,7 @@ def _plain(value: Any, single: bool = False) -> Any:
             return value
         case float():
             if not isfinite(value):
-                return None
+                return _NOT_FINITE
             return shortest_single(value) if single else value
         case list():
             return [_plain(item, single) for item in value]
