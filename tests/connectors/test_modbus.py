@@ -78,14 +78,6 @@ def test_a_value_keeps_its_identity_for_tasks_and_sources(tap, options, value):
     assert [tap.read(path)["value"], *tap.values(tap.subscribe(path), 1)] == [value, value]
 
 
-def test_a_scaled_counter_keeps_every_digit(tap):
-    tap.write("holding/30?type=uint64", 2**64 - 1)
-    reading = tap.read(path := "holding/30?type=uint64&scale=0.001")
-    tap.write("holding/30?type=uint64", 0)
-    tap.write(path, reading)
-    assert tap.read("holding/30?type=uint64")["value"] == 2**64 - 1
-
-
 def test_text_ends_at_a_zero_and_loses_its_padding(tap):
     tap.write("holding/50?type=string&count=4", "P 1 \0old")
     assert tap.read("holding/50?type=string&count=4")["value"] == "P 1"

@@ -110,8 +110,9 @@ def test_a_late_reply_is_not_taken_for_another_request_s(gateway, tap, threads, 
 
 def test_a_connection_that_has_gone_silent_is_replaced(gateway, tap):
     tap.read("holding/0")
-    held = hold(gateway, lambda asked: asked.link is gateway.links[0])
+    held = hold(gateway, lambda asked: True)
     wait_until(lambda: tap.error("read", "holding/0", timeout=0.2) and held)
+    hold(gateway, lambda asked: asked.link is gateway.links[0])
     assert tap.read("holding/0")["value"] == 0
 
 

@@ -36,11 +36,11 @@ def level(plant):
 @pytest.fixture
 def hang(monkeypatch):
     """Makes a service hang for the nodes in `paths`. `asked` lists each such request's session."""
-    for module in (session, sessions):
-        monkeypatch.setattr(module, "OVERDUE", 0.1)
     paths, asked = set(), []
 
     def hang(service, *more):
+        for module in (session, sessions):
+            monkeypatch.setattr(module, "OVERDUE", 0.1)
         serve = getattr(InternalSession, service)
         paths.update(more)
 
@@ -104,7 +104,10 @@ def test_a_pinned_certificate_must_be_valid_today(
 
 
 @pytest.mark.parametrize("service", ["read", "write"])
-def test_a_hanging_node_delays_only_its_own_calls(plant, level, connect, hang, service):
+def test_a_hanging_node_delays_only_its_own_calls(
+    plant, level, connect, hang, service, monkeypatch
+):
+    monkeypatch.setattr(sessions, "_IDLE", 0.2)
     tap, stuck = connect(plant.address), plant.add(ua.Variant(2.0))
     paths, asked = hang(service, stuck)
     arguments = (stuck,) if service == "read" else (stuck, 3)
@@ -116,6 +119,7 @@ def test_a_hanging_node_delays_only_its_own_calls(plant, level, connect, hang, s
     assert (slow.done(), len(asked)) == (False, 1)
     paths.clear()
     slow.result()
+    wait_until(lambda: len(plant.server.bserver.clients) == 1, "the spare session to close")
 
 
 def test_a_node_that_hung_is_kept_out_of_the_feeds_session(plant, level, connect, hang):
@@ -144,15 +148,3 @@ def test_a_slow_call_outlasts_the_library_s_patience(plant, level, connect, hang
     paths.clear()
     assert slow.result()["value"] == 1
     wait_until(lambda: not plant.server.bserver.clients)
-
-
-def test_a_spare_session_is_closed_when_it_is_idle(plant, level, connect, hang, monkeypatch):
-    monkeypatch.setattr(sessions, "_IDLE", 0.2)
-    tap, stuck = connect(plant.address), plant.add(ua.Variant(2.0))
-    paths, asked = hang("read", stuck)
-    slow = hang.threads.submit(tap.read, stuck)
-    wait_until(lambda: asked)
-    tap.read(level)
-    paths.clear()
-    slow.result()
-    wait_until(lambda: len(plant.server.bserver.clients) == 1)

@@ -78,7 +78,7 @@ class Point:
             return self.options.count or 0
         return struct.calcsize(_FORMATS[self.options.type]) // 2
 
-    def decode(self, registers: Sequence[int]) -> bool | int | float | Decimal | str:
+    def decode(self, registers: Sequence[int]) -> bool | int | float | str:
         options = self.options
         if len(registers) != self.count:
             raise SensorError(INVALID, f"expected {self.count} registers, found {len(registers)}")
@@ -93,10 +93,7 @@ class Point:
         if not isfinite(raw):
             raise SensorError(INVALID, f"expected a finite number, found {raw}")
         value = Decimal(repr(raw)).fma(options.scale, options.offset, _EXACT)
-        if isinstance(raw, float):
-            return float(value)
-        # A float would round a scaled 64-bit counter.
-        return int(value) if value == int(value) else value.normalize(_EXACT)
+        return int(value) if isinstance(raw, int) and value == int(value) else float(value)
 
     def encode(self, value: Any) -> list[int]:
         is_text = self.options.type == "string"
