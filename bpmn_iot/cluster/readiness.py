@@ -81,4 +81,6 @@ class Readiness:
                 refusal = self._brake(connection)
         except StoreError:
             return "This edge cannot read its store."
-        return refusal and f"This edge takes no work ({refusal.code}). See GET /api/v1/link."
+        if refusal is None:
+            return None
+        return f"This edge takes no work ({refusal.code}). See GET /api/v1/link."
