@@ -1,17 +1,20 @@
-"""Makes the device calls of the lanes that this server hosts.
+"""The device executor on a server or an edge: it follows the leases, and commits as a request."""
 
-A call takes no lock: after a failover the lane's new server simply finds the job still open.
-"""
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 
 from bpmn_iot.clock import Clock
-from bpmn_iot.cluster.dispatcher import LONGEST_SLEEP, Dispatcher
 from bpmn_iot.cluster.host import Host
 from bpmn_iot.cluster.requests import Request
-from bpmn_iot.connectors import Sensors
-from bpmn_iot.runtime.sensor_jobs import MAX_CALLS, Answer, SensorPool, stored_work
-from bpmn_iot.store import jobs
-from bpmn_iot.store.database import Database
+from bpmn_iot.connectors import Attachment, Sensors
+from bpmn_iot.executors.devices import DeviceExecutor
+from bpmn_iot.executors.host import DeviceAccess, OpenJob, Survey, open_job
+from bpmn_iot.runtime.orders import Order
+from bpmn_iot.store import device_calls, nodes, work
+from bpmn_iot.store.database import Database, Topic
 from bpmn_iot.store.deployments import Catalogs
+from bpmn_iot_engine.errors import Rejected
+from bpmn_iot_engine.state import Write
 
 
 class DeviceCalls:
@@ -20,39 +23,57 @@ class DeviceCalls:
         database: Database,
         catalogs: Catalogs,
         host: Host,
-        node: str,
+        node: nodes.Node,
         sensors: Sensors,
         clock: Clock,
     ) -> None:
         self._database, self._catalogs, self._host = database, catalogs, host
-        self._node, self._sensors, self._clock = node, sensors, clock
-        self._dispatcher = Dispatcher("device calls", database.news, self._dispatch)
-        self._pool = SensorPool(sensors.read, self._deliver, self._dispatcher.wake.set)
+        self._name, self._incarnation = node.server.name, node.incarnation
+        self._executor = DeviceExecutor(self, DeviceAccess(sensors), clock)
+        self._running = ExitStack()
+        self._running.callback(sensors.close)
 
     def start(self) -> None:
-        self._dispatcher.start()
+        self._running.enter_context(self._database.news.listening(Topic.JOBS, self._executor.news))
+        self._executor.start()
+        self._running.callback(self._executor.stop)
 
     def stop(self) -> None:
-        self._dispatcher.stop()
-        self._pool.close()
-        self._sensors.close()
+        self._running.close()
 
-    def _deliver(self, answer: Answer) -> None:
-        # A failure that our own shutdown caused must not use up one of the task's retries.
-        if not self._dispatcher.stopping.is_set():
-            request = Request((), [answer.order], answer.attachment, wants_reply=False)
-            self._host.submit(request)
-
-    def _dispatch(self) -> float:
-        busy, now = self._pool.busy(), self._clock.now()
+    def survey(self) -> Survey:
         with self._database.read() as connection:
             _, catalog = self._catalogs.current(connection)
-            if not any(version.has_sensors for version in catalog.versions):
-                return LONGEST_SLEEP
-            if self._host.brake(connection):
-                return LONGEST_SLEEP
-            ready = jobs.for_sensors(connection, self._node, now, busy, MAX_CALLS - len(busy[0]))
-            if self._pool.start(stored_work(connection, catalog, ready)):
-                return 0
-            retry = jobs.next_sensor_retry(connection, self._node, now)
-        return LONGEST_SLEEP if retry is None else min(retry - now, LONGEST_SLEEP)
+        if not catalog.calls_devices:
+            return Survey(catalog)
+        with self._database.snapshot() as connection:
+            leases = work.leases(connection, self._name, self._incarnation, 0)
+            if not (hosted := {lease.address for lease in leases}):
+                return Survey(catalog)
+            _, catalog = self._catalogs.current(connection)
+            return Survey(
+                catalog,
+                hosted,
+                device_calls.job_versions(connection, self._name),
+                device_calls.waiting_records(connection, catalog, hosted),
+                bool(self._host.brake(connection)),
+            )
+
+    def open_jobs(self, identifiers: Collection[str]) -> list[OpenJob]:
+        with self._database.read() as connection:
+            _, catalog = self._catalogs.current(connection)
+            found = device_calls.with_inputs(connection, catalog, self._name, identifiers)
+            return [open_job(catalog, job, state) for job, state in found]
+
+    def failed_writes(self) -> list[Write]:
+        with self._database.read() as connection:
+            return device_calls.failed_writes(connection, self._catalogs.current(connection)[1])
+
+    def takes_writes(self) -> bool:
+        return not self._host.failure
+
+    def commit(
+        self, orders: Sequence[Order], attachment: Attachment | None
+    ) -> list[Rejected | None]:
+        outcomes = self._host.submit(Request((), orders, attachment, wants_reply=False))
+        return [each if isinstance(each, Rejected) else None for each in outcomes]

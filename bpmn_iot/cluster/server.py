@@ -141,7 +141,7 @@ class Server:
             copies = Copies(self.database, settings.name, settings.data_dir, self.clock)
             sensors.on_copy = copies.record
         self._device_calls = DeviceCalls(
-            self.database, self.catalogs, self.host, settings.name, sensors, self.clock
+            self.database, self.catalogs, self.host, node, sensors, self.clock
         )
         hours = settings.retention or (
             EDGE_RETENTION_HOURS if self.link else SERVER_RETENTION_HOURS

@@ -1,16 +1,16 @@
 """Where an embedded engine keeps its instances. The engine's lock guards every call."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from bpmn_iot.connectors import Attachment
+from bpmn_iot.executors.host import OpenJob, Survey
 from bpmn_iot.runtime.orders import Given, Order, StartOrder
-from bpmn_iot.runtime.sensor_jobs import SensorWork
 from bpmn_iot.store.losses import LossTotal
 from bpmn_iot_deployer.package import Package
 from bpmn_iot_engine.catalog import Catalog, Version
-from bpmn_iot_engine.state import HistoryChunk, InstanceState, Job, Status
+from bpmn_iot_engine.state import HistoryChunk, InstanceState, Job, Status, Write
 from bpmn_iot_engine.turn import Output
 
 
@@ -53,7 +53,10 @@ class Backend(Protocol):
     def fire_due(self) -> bool:
         """Fire the earliest timer if it is due, and say whether it was."""
 
-    def sensor_work(self, busy: tuple[Sequence[str], Sequence[str]]) -> list[SensorWork]: ...
+    # For the device executor.
+    def survey_calls(self) -> Survey: ...
+    def device_jobs(self, identifiers: Collection[str]) -> list[OpenJob]: ...
+    def failed_writes(self) -> list[Write]: ...
 
     def script_jobs(self, busy: Sequence[str], limit: int) -> list[tuple[Job, InstanceState]]:
         """Those that are ready, each with the state that holds it."""

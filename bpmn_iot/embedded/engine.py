@@ -13,17 +13,17 @@ from bpmn_iot.connectors import (
     Attachment,
     Device,
     DeviceState,
-    Reading,
-    SensorCall,
     Sensors,
     load_devices,
-    reading_of,
 )
 from bpmn_iot.embedded.backend import Backend
+from bpmn_iot.embedded.devices import EmbeddedDevices
 from bpmn_iot.embedded.instance import Instance
 from bpmn_iot.embedded.memory import MemoryBackend
 from bpmn_iot.embedded.pacing import RealPace, VirtualPace
 from bpmn_iot.embedded.stored import StoredBackend
+from bpmn_iot.embedded.stubs import Stubs
+from bpmn_iot.executors.devices import DeviceExecutor
 from bpmn_iot.runtime import orders
 from bpmn_iot.runtime.orders import Given
 from bpmn_iot.scripts.embedded import EmbeddedScripts
@@ -34,6 +34,7 @@ from bpmn_iot_deployer import sources
 from bpmn_iot_deployer.package import Package
 from bpmn_iot_engine.errors import Conflict, Invalid
 from bpmn_iot_engine.ids import locate, unknown
+from bpmn_iot_engine.interpreter.writes import require_retryable
 from bpmn_iot_engine.streams.figures import OperatorFigures
 
 PathLike = str | os.PathLike[str]
@@ -67,7 +68,7 @@ class Engine:
         if not isinstance(known, Mapping):
             known = load_devices(Path(known), os.environ)
         self._sensors = Sensors(known, Path(data_dir) if data_dir else None, self.clock.now)
-        self._stubs: dict[str, Any] = {}
+        self._stubs = Stubs(self._sensors, self.clock.now)
         self._lock = threading.RLock()
         # The thread that is inside `batch`.
         self._batcher: int | None = None
@@ -84,20 +85,19 @@ class Engine:
             self._lock,
             self._apply,
             self._sensors,
-            self._read,
-            self._stubs,
+            lambda: self._pace.follow_records(),
             has_devices=bool(devices),
             durable=store is not None,
         )
         self._scripts = EmbeddedScripts(self._backend, self._lock, allow_scripts)
+        self._device_host = EmbeddedDevices(self._backend, self._lock, self._follow_up)
+        executor = DeviceExecutor(self._device_host, self._stubs, self.clock)
         self._pace: VirtualPace | RealPace
         if isinstance(self.clock, VirtualClock):
             # What is overdue waits for the first call, by when the stubs are in place.
-            self._pace = VirtualPace(
-                self._backend, self.clock, self._read, self._is_stubbed, self._scripts
-            )
+            self._pace = VirtualPace(self._backend, self.clock, executor, self._scripts)
         else:
-            self._pace = RealPace(self._backend, self.clock, self._read, self._lock, self._scripts)
+            self._pace = RealPace(self._backend, self.clock, executor, self._lock, self._scripts)
             try:
                 self._follow_up()
                 self._streams.catch_up()
@@ -116,9 +116,9 @@ class Engine:
             raise Conflict("batch-open", "This engine is in a batch. Close it after the batch.")
         self._scripts.close()
         self._streams.close()
+        self._pace.close()
         with self._lock:
-            self._closed = True
-            self._pace.close()
+            self._closed = self._device_host.is_closed = True
             self._sensors.close()
             self._backend.close()
 
@@ -132,6 +132,7 @@ class Engine:
             path = sources.load(path, timestamp=sources.packaging_time(time.time()))
         with self._lock:
             self._open().deploy(path)
+            self._stubs.match(self._backend.catalog())
             self._follow_up()
             self._streams.catch_up()
         return [process.id for process in path.processes]
@@ -153,7 +154,7 @@ class Engine:
         """With `start=False` the instance is NOTSTARTED until `launch`."""
         order = orders.start(process, variables, business_key, start)
         with self._lock:
-            source = self._open().start(order)
+            source = self._acting().start(order)
             self._follow_up()
         return Instance(source, self._lock)
 
@@ -174,7 +175,7 @@ class Engine:
 
     def complete(self, job: str, variables: Given = None) -> None:
         with self._lock:
-            self._open().complete(job, variables)
+            self._acting().complete(job, variables)
             self._follow_up()
 
     def fail(
@@ -186,13 +187,17 @@ class Engine:
     def throw_error(self, job: str, code: str, message: str = "", variables: Given = None) -> None:
         self._apply(orders.throw_error(job, code, message, variables))
 
-    def retry(self, incident: str) -> None:
+    def retry(self, incident: str, *, force: bool = False) -> None:
+        """Without `force`, it refuses to repeat a write that a newer one has followed."""
         with self._lock:
             # Home passes a retry on to another fragment without knowing what is there.
             instance, _, _ = locate("incident", incident)
-            if all(each.id != incident for each in self.instance(instance).incidents):
-                raise unknown("incident", incident)
-            self._apply(orders.retry(incident))
+            for each in self.instance(instance).incidents:
+                if each.id == incident:
+                    require_retryable(each, force)
+                    self._apply(orders.retry(incident, force))
+                    return
+            raise unknown("incident", incident)
 
     def publish(
         self,
@@ -224,7 +229,7 @@ class Engine:
         A virtual clock follows the readings' times. With `end`, open time windows then close.
         Return the records that have reached an end event, unless `on_record` takes them.
         """
-        self._open()
+        self._acting()
         feeds = {source: readings} if isinstance(source, str) else source
         may_wait = self._batcher != threading.get_ident()
         return self._streams.feed(feeds, end, self.advance, may_wait)
@@ -256,13 +261,13 @@ class Engine:
             message = "Only an Engine(clock=VirtualClock()) can advance; a real clock moves itself."
             raise Invalid("clock-not-virtual", message)
         with self._lock:
-            self._open()
+            self._acting()
             self._pace.advance(seconds)
 
     def next_due(self) -> float | None:
         """When the next timer fires or a device is tried again, in the clock's seconds."""
         with self._lock:
-            return self._backend.next_due()
+            return self._pace.next_due()
 
     def instance(self, identifier: str) -> Instance:
         with self._lock:
@@ -281,9 +286,11 @@ class Engine:
         """Answer for a sensor task (by its id) or a device (by its name) without calling it.
 
         `reading` is a value, or a function from the call's parameters to one. A function may
-        raise `SensorError` to act as a device that is down.
+        raise `SensorError` to act as a device that is down. If the name is of nothing that is
+        deployed, the next call that could reach a device raises `NotFound`.
         """
-        self._stubs[sensor] = reading
+        with self._lock:
+            self._stubs.add(sensor, reading, self._open().catalog())
 
     @contextmanager
     def batch(self) -> Iterator[None]:
@@ -302,9 +309,14 @@ class Engine:
             raise Conflict("engine-closed", "This engine is closed.")
         return self._backend
 
-    def _apply(self, order: orders.Order, attachment: Attachment | None = None) -> str | None:
+    def _acting(self) -> Backend:
+        """For a call that may reach a device, which a misspelt stub was meant to stand in for."""
+        self._stubs.require_matched()
+        return self._open()
+
+    def _apply(self, order: orders.Order) -> str | None:
         with self._lock:
-            reply = self._open().apply(order, attachment)
+            reply = self._acting().apply(order)
             self._follow_up()
         return reply
 
@@ -312,17 +324,3 @@ class Engine:
         # A device is called only for a job that is committed.
         if self._backend.has_news and self._batcher is None:
             self._pace.follow_up()
-
-    def _stub_for(self, call: SensorCall) -> str | None:
-        names = (call.element, call.task.device, call.task.name)
-        return next((name for name in names if name in self._stubs), None)
-
-    def _is_stubbed(self, call: SensorCall) -> bool:
-        return self._stub_for(call) is not None
-
-    def _read(self, call: SensorCall) -> Reading:
-        if (name := self._stub_for(call)) is None:
-            return self._sensors.read(call)
-        stub = self._stubs[name]
-        value = stub(orders.checked_variables(call.parameters)) if callable(stub) else stub
-        return reading_of(call.task, value, self.clock.now())

@@ -3,7 +3,7 @@
 import heapq
 import logging
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import count
 from typing import Any
@@ -12,11 +12,12 @@ from bpmn_iot.clock import Clock, StepWatch
 from bpmn_iot.connectors import Attachment
 from bpmn_iot.embedded.backend import Source
 from bpmn_iot.embedded.kept import Kept
+from bpmn_iot.executors.host import OpenJob, Survey, open_job, version_of
 from bpmn_iot.runtime import orders
 from bpmn_iot.runtime.batch import key_of
+from bpmn_iot.runtime.completions import completion
 from bpmn_iot.runtime.ids import id_source
 from bpmn_iot.runtime.losses import LossLog
-from bpmn_iot.runtime.sensor_jobs import MAX_CALLS, SensorWork, completion, task_of, work_for
 from bpmn_iot.store.deployments import compile_version, not_deployed, still_running
 from bpmn_iot.store.instances import no_attachment
 from bpmn_iot.store.losses import LossTotal, bounded, latest_first
@@ -26,8 +27,8 @@ from bpmn_iot_engine.catalog import Catalog, Version
 from bpmn_iot_engine.commands import ArmStartTimers, Command, FireTimer, Quarantine
 from bpmn_iot_engine.errors import NotFound, Rejected
 from bpmn_iot_engine.ids import home_of, locate, unknown
-from bpmn_iot_engine.state import InstanceState, Job, Status
-from bpmn_iot_engine.streams.state import StreamState
+from bpmn_iot_engine.state import InstanceState, Job, Status, Write
+from bpmn_iot_engine.streams.state import StreamState, calls_key
 from bpmn_iot_engine.turn import Functions, Output, TimerId, Turn
 
 log = logging.getLogger(__name__)
@@ -254,10 +255,10 @@ class MemoryBackend:
 
     def _index_own_jobs(self) -> None:
         for identifier, job in self._turn.jobs.items():
-            if job and job.kind in ("sensor", "script") and not job.paused:
+            if job and job.kind in ("sensor", "script"):
                 self._own_jobs[identifier] = job
                 self.has_news = True
-            elif (closed := self._own_jobs.pop(identifier, None)) and closed.kind == "script":
+            elif self._own_jobs.pop(identifier, None):
                 self.has_news = True
 
     def _attach(self, attachment: Attachment) -> None:
@@ -276,7 +277,8 @@ class MemoryBackend:
 
     def next_due(self) -> float | None:
         now = self._now()
-        moments = [job.not_before for job in self._own_jobs.values() if job.not_before > now]
+        waiting = (job for job in self._own_jobs.values() if not job.paused)
+        moments = [job.not_before for job in waiting if job.not_before > now]
         timer = self._next_timer()
         return min(moments if timer is None else [timer, *moments], default=None)
 
@@ -289,22 +291,35 @@ class MemoryBackend:
         self.apply((address, FireTimer(key, number)))
         return True
 
-    def sensor_work(self, busy: tuple[Sequence[str], Sequence[str]]) -> list[SensorWork]:
-        first = self._ready("sensor", busy, MAX_CALLS)
-        return [work_for(self.catalog(), job, self._holder(job.id)[0]) for job in first]
+    def survey_calls(self) -> Survey:
+        catalog = self.catalog()
+        jobs = {job.id: version_of(job) for job in self._own_jobs.values() if job.kind == "sensor"}
+        calls = {
+            (address, stage.id): row
+            for address, unit in catalog.streams.items()
+            for stage in unit.callers
+            if (row := self.state(address, calls_key(address, stage.id)))
+        }
+        return Survey(catalog, catalog.fragments.keys(), jobs, calls)
+
+    def device_jobs(self, identifiers: Collection[str]) -> list[OpenJob]:
+        found = filter(None, map(self._own_jobs.get, identifiers))
+        return [open_job(self.catalog(), job, self._holder(job.id)[0]) for job in found]
+
+    def failed_writes(self) -> list[Write]:
+        """None that its one executor does not know of."""
+        return []
 
     def script_jobs(self, busy: Sequence[str], limit: int) -> list[tuple[Job, InstanceState]]:
-        return [(job, self._holder(job.id)[0]) for job in self._ready("script", (busy, ()), limit)]
-
-    def _ready(self, kind: str, busy: tuple[Sequence[str], Sequence[str]], limit: int) -> list[Job]:
-        now, (running, full) = self._now(), busy
+        now = self._now()
         ready = (
             job
             for job in self._own_jobs.values()
-            if job.kind == kind and job.not_before <= now
-            if job.id not in running and task_of(job) not in full
+            if job.kind == "script" and not job.paused and job.not_before <= now
+            if job.id not in busy
         )
-        return heapq.nsmallest(limit, ready, key=lambda job: -job.priority)
+        first = heapq.nsmallest(limit, ready, key=lambda job: -job.priority)
+        return [(job, self._holder(job.id)[0]) for job in first]
 
     def _holder(self, job: str) -> tuple[InstanceState, int]:
         instance, address, key = locate("job", job)

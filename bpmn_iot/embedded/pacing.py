@@ -2,31 +2,18 @@
 
 import logging
 import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 from bpmn_iot.clock import Clock, VirtualClock
-from bpmn_iot.connectors import Reading, SensorCall
 from bpmn_iot.embedded.backend import Backend
-from bpmn_iot.runtime.sensor_jobs import MAX_CALLS_PER_TASK, Answer, SensorPool, answer
+from bpmn_iot.executors.devices import DeviceExecutor
 from bpmn_iot.scripts.embedded import EmbeddedScripts
 from bpmn_iot.store.database import StoreError
-from bpmn_iot_engine.errors import NotFound
 
 log = logging.getLogger(__name__)
 
 # A loop that reads a device and never waits would otherwise keep a call from returning.
 MAX_SENSOR_ROUNDS = 1_000
 LONGEST_SLEEP = 1.0
-
-Read = Callable[[SensorCall], Reading]
-
-
-def _deliver(backend: Backend, result: Answer) -> None:
-    # The job is gone if a boundary event or a cancellation came first.
-    with suppress(NotFound):
-        backend.apply(result.order, result.attachment)
 
 
 class VirtualPace:
@@ -36,57 +23,70 @@ class VirtualPace:
         self,
         backend: Backend,
         clock: VirtualClock,
-        read: Read,
-        stubbed: Callable[[SensorCall], bool],
+        devices: DeviceExecutor,
         scripts: EmbeddedScripts,
     ) -> None:
-        self._backend, self._clock, self._read, self._stubbed = backend, clock, read, stubbed
-        self._scripts = scripts
+        self._backend, self._clock = backend, clock
+        self._devices, self._scripts = devices, scripts
+        self._is_following_up = self._has_records = False
 
     def follow_up(self) -> None:
-        for _ in range(MAX_SENSOR_ROUNDS):
+        # A stub or a listener may call the engine. What that sets off is seen to further out.
+        if self._is_following_up:
+            return
+        self._is_following_up = True
+        try:
+            self._work()
+        finally:
+            self._is_following_up = False
+
+    def follow_records(self) -> None:
+        """A pipeline has left records for a device."""
+        self._has_records = True
+        self.follow_up()
+
+    def _work(self) -> None:
+        rounds = 0
+        while rounds < MAX_SENSOR_ROUNDS:
+            self._has_records = False
             while self._backend.fire_due():
                 pass
-            if not (ready := self._backend.sensor_work(((), ()))):
-                if self._scripts.run_ready():
-                    continue
+            if not (self._devices.run_round() or self._scripts.run_ready()):
                 self._backend.has_news = False
                 return
-            with ThreadPoolExecutor(MAX_CALLS_PER_TASK, thread_name_prefix="sensor") as threads:
-                # Stubs run here and in order, so that a test can count on their sequence.
-                calls = [
-                    None if self._stubbed(work.call) else threads.submit(answer, work, self._read)
-                    for work in ready
-                ]
-                for work, call in zip(ready, calls, strict=True):
-                    _deliver(self._backend, call.result() if call else answer(work, self._read))
+            # A pipeline has no loops, so its records come to an end.
+            rounds += not self._has_records
+
+    def next_due(self) -> float | None:
+        moments = (self._backend.next_due(), self._devices.next_due())
+        return min((each for each in moments if each is not None), default=None)
 
     def advance(self, seconds: float) -> None:
         target = self._clock.after(seconds)
         self.follow_up()
-        while (due := self._backend.next_due()) is not None and due <= target:
+        while not self._is_following_up and (due := self.next_due()) is not None and due <= target:
             self._clock.move_to(due)
             self.follow_up()
         self._clock.move_to(target)
 
     def close(self) -> None:
-        pass
+        self._devices.stop()
 
 
 class RealPace:
-    """A thread, started when it is first needed, fires the timers and hands out device calls."""
+    """Threads, started when they are first needed, fire the timers and make the calls."""
 
     def __init__(
         self,
         backend: Backend,
         clock: Clock,
-        read: Read,
+        devices: DeviceExecutor,
         lock: threading.RLock,
         scripts: EmbeddedScripts,
     ) -> None:
         self._backend, self._clock, self._lock = backend, clock, lock
         self._wake, self._closed = threading.Event(), False
-        self._pool = SensorPool(read, self._deliver, self._wake.set)
+        self._devices, self._is_calling = devices, False
         self._scripts, scripts.on_freed = scripts, self._wake.set
         self._thread = threading.Thread(target=self._run, name="bpmn-iot", daemon=True)
 
@@ -96,10 +96,10 @@ class RealPace:
             self._thread.start()
         self._wake.set()
 
-    def _deliver(self, result: Answer) -> None:
-        with self._lock:
-            if not self._closed:
-                _deliver(self._backend, result)
+    follow_records = follow_up
+
+    def next_due(self) -> float | None:
+        return self._backend.next_due()
 
     def _run(self) -> None:
         while True:
@@ -110,20 +110,25 @@ class RealPace:
                 try:
                     pause = self._work()
                 except StoreError as error:
-                    log.warning("Timers and device calls wait: %s", error)
+                    log.warning("Timers and scripts wait: %s", error)
                     pause = LONGEST_SLEEP
             self._wake.wait(pause)
 
     def _work(self) -> float:
         """Return how long to sleep."""
+        if not self._is_calling and self._backend.catalog().calls_devices:
+            self._is_calling = True
+            self._devices.start()
+        self._devices.news.set()
         self._scripts.dispatch()
-        started = self._pool.start(self._backend.sensor_work(self._pool.busy()))
-        if self._backend.fire_due() or started:
+        if self._backend.fire_due():
             return 0
         due = self._backend.next_due()
         return LONGEST_SLEEP if due is None else min(due - self._clock.now(), LONGEST_SLEEP)
 
     def close(self) -> None:
-        self._closed = True
+        """Call this without the lock, which the last answers need."""
+        with self._lock:
+            self._closed = True
         self._wake.set()
-        self._pool.close()
+        self._devices.stop()

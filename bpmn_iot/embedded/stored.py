@@ -4,7 +4,7 @@ Every call reads, steps and writes inside one write transaction, so it needs no 
 engines on one file take turns. While no other program writes, what is known is not read again.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -13,14 +13,25 @@ from msgspec import Struct
 from bpmn_iot.clock import Clock, StepWatch
 from bpmn_iot.connectors import Attachment
 from bpmn_iot.embedded.backend import Source
+from bpmn_iot.executors.host import OpenJob, Survey, open_job
 from bpmn_iot.runtime import orders
 from bpmn_iot.runtime.batch import Batch
+from bpmn_iot.runtime.completions import completion
 from bpmn_iot.runtime.ids import id_source
 from bpmn_iot.runtime.letters import open_letters
 from bpmn_iot.runtime.losses import LossLog
 from bpmn_iot.runtime.recent import Copy, Recent
-from bpmn_iot.runtime.sensor_jobs import MAX_CALLS, SensorWork, completion, stored_work
-from bpmn_iot.store import bodies, deployments, instances, jobs, nodes, open_store, placing, work
+from bpmn_iot.store import (
+    bodies,
+    deployments,
+    device_calls,
+    instances,
+    jobs,
+    nodes,
+    open_store,
+    placing,
+    work,
+)
 from bpmn_iot.store.database import Connection, Row, StoreError, decode, require_open
 from bpmn_iot.store.losses import LossTotal, listed
 from bpmn_iot_deployer.package import Package
@@ -29,7 +40,7 @@ from bpmn_iot_engine.catalog import Catalog, Version
 from bpmn_iot_engine.commands import Command
 from bpmn_iot_engine.ids import home_of_known
 from bpmn_iot_engine.scripts.queue import FIRST_QUEUE
-from bpmn_iot_engine.state import HistoryChunk, InstanceState, Job, Status
+from bpmn_iot_engine.state import HistoryChunk, InstanceState, Job, Status, Write
 from bpmn_iot_engine.timers import Jump
 from bpmn_iot_engine.turn import Functions, Losses, Output, Turn
 from bpmn_iot_engine.views import in_order
@@ -237,8 +248,10 @@ class StoredBackend:
         if turn.timers:
             self.has_news = True
         elif turn.catalog.has_sensors or turn.catalog.has_scripts:
-            kinds = {job.kind for job in turn.jobs.values() if job}
-            self.has_news |= "sensor" in kinds or "script" in kinds
+            # A job that has closed may have held up the next write.
+            self.has_news |= any(
+                not job or job.kind in ("sensor", "script") for job in turn.jobs.values()
+            )
         if turn.losses:
             self._lost.append(turn.losses)
 
@@ -310,8 +323,8 @@ class StoredBackend:
     def next_due(self) -> float | None:
         with self.reading() as connection:
             timer = work.first_timer(connection)
-            retry = jobs.next_sensor_retry(connection, None, self._now())
-            rerun = jobs.next_sensor_retry(connection, None, self._now(), "script")
+            retry = jobs.next_retry(connection, self._now(), "sensor")
+            rerun = jobs.next_retry(connection, self._now(), "script")
         moments = (timer[0] if timer else None, retry, rerun)
         return min((moment for moment in moments if moment is not None), default=None)
 
@@ -327,16 +340,31 @@ class StoredBackend:
                 self._open_batch(connection).run(now, _fire, timer, jump)
         return True
 
-    def sensor_work(self, busy: tuple[Sequence[str], Sequence[str]]) -> list[SensorWork]:
+    def survey_calls(self) -> Survey:
         with self.reading() as connection:
-            ready = jobs.for_sensors(connection, None, self._now(), busy, MAX_CALLS)
-            if not ready or _live_servers(connection):
-                return []
-            return stored_work(connection, self._catalogs.current(connection)[1], ready)
+            catalog = self._catalogs.current(connection)[1]
+            if not catalog.calls_devices or _live_servers(connection):
+                return Survey(catalog)
+            hosted, open_jobs = (
+                catalog.fragments.keys(),
+                device_calls.job_versions(connection, None),
+            )
+            calls = device_calls.waiting_records(connection, catalog, hosted)
+            return Survey(catalog, hosted, open_jobs, calls)
+
+    def device_jobs(self, identifiers: Collection[str]) -> list[OpenJob]:
+        with self.reading() as connection:
+            catalog = self._catalogs.current(connection)[1]
+            found = device_calls.with_inputs(connection, catalog, None, identifiers)
+            return [open_job(catalog, job, state) for job, state in found]
+
+    def failed_writes(self) -> list[Write]:
+        with self.reading() as connection:
+            return device_calls.failed_writes(connection, self._catalogs.current(connection)[1])
 
     def script_jobs(self, busy: Sequence[str], limit: int) -> list[tuple[Job, InstanceState]]:
         with self.reading() as connection:
-            ready = jobs.for_sensors(connection, None, self._now(), (busy, ()), limit, "script")
+            ready = jobs.ready_scripts(connection, None, self._now(), busy, limit)
             return [] if _live_servers(connection) else list(jobs.with_states(connection, ready))
 
     def job(self, identifier: str) -> Job:

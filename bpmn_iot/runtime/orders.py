@@ -106,9 +106,9 @@ def set_variables(instance: str, variables: Given) -> Order:
     return home_of(instance), c.SetVariables(instance, checked_variables(variables))
 
 
-def retry(incident: str) -> Order:
+def retry(incident: str, force: bool = False) -> Order:
     instance, address, key = locate("incident", incident)
-    return home_of(instance), c.Retry(instance, address, key)
+    return home_of(instance), c.Retry(instance, address, key, force)
 
 
 def complete(job: str, variables: Given = None, attempt: int | None = None) -> Order:

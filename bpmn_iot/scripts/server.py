@@ -73,7 +73,7 @@ class ServerScripts:
             # On an edge, a task in a loop would fill the backlog beyond any limit.
             if has_tasks and room and not self._host.brake(connection):
                 now = self._clock.now()
-                found = jobs.for_sensors(connection, self._node, now, (busy, ()), room, "script")
+                found = jobs.ready_scripts(connection, self._node, now, busy, room)
                 held = jobs.with_states(
                     connection, [j for j in found if j.site in catalog.fragments]
                 )

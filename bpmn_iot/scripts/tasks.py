@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from bpmn_iot.executors.calls import MAX_BACKOFF
 from bpmn_iot.runtime import orders
-from bpmn_iot.runtime.sensor_jobs import MAX_BACKOFF
 from bpmn_iot.scripts.process import Invocation
 from bpmn_iot_engine import views
 from bpmn_iot_engine.catalog import Catalog

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from bpmn_iot.cluster.requests import Pending
 from bpmn_iot.cluster.server import MAX_LONG_POLLS, Server
-from bpmn_iot.runtime import orders, sensor_jobs
+from bpmn_iot.runtime import completions, orders
 from bpmn_iot.service.commands import seat, tell, wait_for
 from bpmn_iot.store import jobs, portions
 from bpmn_iot.store.database import Connection, Topic
@@ -156,7 +156,7 @@ def complete(server: Server, job: str, variables: orders.Given) -> Pending | Non
     with server.database.read() as connection:
         found = _unanswered(connection, job).job
         _, catalog = server.catalogs.current(connection)
-    answer = sensor_jobs.completion(catalog, job, variables, lambda _: found, server.clock.now)
+    answer = completions.completion(catalog, job, variables, lambda _: found, server.clock.now)
     return tell(server, answer.order, answer.attachment)
 
 

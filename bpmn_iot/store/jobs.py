@@ -137,20 +137,14 @@ def _for_servers(node: str | None, kind: ServerKind) -> tuple[str, list[str]]:
     return f"{sql} AND site IN (SELECT address FROM fragment WHERE node = ?)", [node]
 
 
-def for_sensors(
-    connection: Connection,
-    node: str | None,
-    now: float,
-    busy: tuple[Sequence[str], Sequence[str]],
-    limit: int,
-    kind: ServerKind = "sensor",
+def ready_scripts(
+    connection: Connection, node: str | None, now: float, busy: Sequence[str], limit: int
 ) -> list[Job]:
-    """The calls that a server, or without one the embedded engine, should make now."""
-    sql, values = _for_servers(node, kind)
-    for column, skipped in zip(("id", "CAST(site AS TEXT) || '/' || element"), busy, strict=True):
-        if skipped:
-            sql += f" AND {column} NOT IN ({marks(skipped)})"
-            values += skipped
+    """The scripts that a server, or without one the embedded engine, should run now."""
+    sql, values = _for_servers(node, "script")
+    if busy:
+        sql += f" AND id NOT IN ({marks(busy)})"
+        values += busy
     rows = connection.rows(
         f"SELECT body {sql} AND {_FREE} ORDER BY priority DESC, id LIMIT ?",
         (*values, now, now, limit),
@@ -158,10 +152,8 @@ def for_sensors(
     return [decode(codec.jobs, body) for (body,) in rows]
 
 
-def next_sensor_retry(
-    connection: Connection, node: str | None, now: float, kind: ServerKind = "sensor"
-) -> float | None:
-    sql, values = _for_servers(node, kind)
+def next_retry(connection: Connection, now: float, kind: ServerKind) -> float | None:
+    sql, values = _for_servers(None, kind)
     ((moment,),) = connection.rows(
         f"SELECT min(not_before) {sql} AND not_before > 0 AND not_before > ? AND not_before < ?",
         (*values, now, work.NEVER),

@@ -1,7 +1,6 @@
 """Dataflows in an embedded engine.
 
-With a real clock, threads subscribe and call devices as on a server. With a virtual one nothing
-subscribes, and a step's calls are all made before it returns.
+With a real clock, threads subscribe as on a server. With a virtual one nothing subscribes.
 """
 
 import logging
@@ -11,12 +10,9 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from bpmn_iot.clock import Clock, VirtualClock
-from bpmn_iot.connectors import Attachment, Reading, SensorCall, Sensors
-from bpmn_iot.connectors.calls import write_each
+from bpmn_iot.connectors import Sensors
 from bpmn_iot.embedded.backend import Backend
 from bpmn_iot.runtime.orders import Order
-from bpmn_iot.store.database import News, Topic
-from bpmn_iot.streams.calls import Caller, Devices, write_with
 from bpmn_iot.streams.intake import PAUSE_WHILE_FULL
 from bpmn_iot.streams.replay import Feeds, Replay
 from bpmn_iot.streams.site import NotHere, Place
@@ -43,28 +39,23 @@ class EmbeddedStreams:
         backend: Backend,
         clock: Clock,
         lock: threading.RLock,
-        apply: Callable[[Order, Attachment | None], str | None],
+        apply: Callable[[Order], str | None],
         sensors: Sensors,
-        read: Callable[[SensorCall], Reading],
-        stubs: Mapping[str, Any],
+        on_calls: Callable[[], None],
         *,
         has_devices: bool,
         durable: bool,
     ) -> None:
         self._backend, self._clock, self._lock, self._apply = backend, clock, lock, apply
-        self._sensors, self._stubs = sensors, stubs
-        self._devices = Devices(read, self._write)
-        self.news = News()
+        self._sensors, self._on_calls = sensors, on_calls
         self.listener: Listener | None = None
         self._collected: list[Variables] | None = None
-        self._calling = False
         self._drained: set[int] = set()
         self._supervisor = None
         if not isinstance(clock, VirtualClock):
             self._supervisor = Supervisor(
                 self,
                 sensors,
-                self._devices,
                 durable=durable,
                 subscribes=lambda place: has_devices or _has_address(place),
             )
@@ -94,8 +85,8 @@ class EmbeddedStreams:
         with self._lock:
             return self._backend.state(address, key)
 
-    def apply(self, order: Order, attachment: Attachment | None = None) -> None:
-        if self._apply(order, attachment) != ACCEPTED:
+    def apply(self, order: Order) -> None:
+        if self._apply(order) != ACCEPTED:
             raise NotHere
 
     def feed(
@@ -118,7 +109,7 @@ class EmbeddedStreams:
 
     def _offer(self, order: Order, may_wait: bool) -> bool:
         try:
-            self._apply(order, None)
+            self._apply(order)
         except Full:
             if not (may_wait and self._supervisor):
                 raise
@@ -138,10 +129,8 @@ class EmbeddedStreams:
                     self._tell(self.listener, element, to_variable(record))
             elif self._collected is not None:
                 self._collected += [to_variable(record) for _, record in items]
-        if has_calls and self._supervisor:
-            self.news.announce([Topic.JOBS])
-        elif has_calls and not self._calling:
-            self._make_calls()
+        if has_calls:
+            self._on_calls()
 
     def _tell(self, listener: Listener, element: str, record: Variables) -> None:
         try:
@@ -151,26 +140,6 @@ class EmbeddedStreams:
             if self._collected is not None:
                 raise
             log.exception("The listener failed on a record from %s", element)
-
-    def _make_calls(self) -> None:
-        units = self._backend.catalog().streams.values()
-        places = [Place(unit, stage) for unit in units for stage in unit.callers]
-        callers = [Caller(self, place, self._devices, patient=False) for place in places]
-        self._calling = True
-        try:
-            while any(caller.make_calls() for caller in callers):
-                pass
-        finally:
-            self._calling = False
-
-    def _write(self, place: Place, records: Sequence[Variables], first: int) -> None:
-        sink = place.stage.node.sink
-        assert sink
-        name = next((each for each in (place.stage.id, sink.device) if each in self._stubs), None)
-        if name is None:
-            write_with(self._sensors, place, records, first)
-        elif callable(stub := self._stubs[name]):
-            write_each(map(to_variable, records), stub)
 
 
 def _has_address(place: Place) -> bool:

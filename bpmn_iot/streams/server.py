@@ -2,19 +2,17 @@
 
 import time
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import msgspec
 
 from bpmn_iot.cluster.host import Host
 from bpmn_iot.cluster.requests import Request
-from bpmn_iot.connectors import Attachment, DeviceState, Sensors
+from bpmn_iot.connectors import DeviceState, Sensors
 from bpmn_iot.runtime.orders import Order
 from bpmn_iot.store import bodies, nodes, work
 from bpmn_iot.store.database import Connection, Database
 from bpmn_iot.store.deployments import Catalogs
-from bpmn_iot.streams.calls import Devices, write_with
 from bpmn_iot.streams.site import NotHere
 from bpmn_iot.streams.supervisor import Supervisor
 from bpmn_iot_engine.catalog import Catalog
@@ -36,10 +34,8 @@ class ServerStreams:
     ) -> None:
         self._database, self._catalogs, self._host = database, catalogs, host
         self._identity, self._sensors = (node.server.name, node.incarnation), sensors
-        self.news = database.news
         self._reported, self._next_report = b"", 0.0
-        devices = Devices(sensors.read, partial(write_with, sensors))
-        supervisor = Supervisor(self, sensors, devices, chore=self._report_devices)
+        supervisor = Supervisor(self, sensors, chore=self._report_devices)
         self.start, self.stop = supervisor.look, supervisor.stop
 
     def survey(self) -> tuple[Catalog, Mapping[int, int]]:
@@ -52,8 +48,8 @@ class ServerStreams:
         with self._database.read() as connection:
             return bodies.state(connection, address, key)
 
-    def apply(self, order: Order, attachment: Attachment | None = None) -> None:
-        (outcome,) = self._host.submit(Request((), [order], attachment, wants_reply=False))
+    def apply(self, order: Order) -> None:
+        (outcome,) = self._host.submit(Request((), [order], wants_reply=False))
         if isinstance(outcome, Rejected):
             raise outcome
         if outcome != ACCEPTED:

@@ -5,9 +5,9 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from bpmn_iot.connectors import Attachment, SensorError
+from bpmn_iot.connectors import SensorError
 from bpmn_iot.runtime.orders import Order
-from bpmn_iot.store.database import News, StoreError
+from bpmn_iot.store.database import StoreError
 from bpmn_iot_engine.catalog import Catalog
 from bpmn_iot_engine.errors import Rejected
 from bpmn_iot_engine.model import SignalEvent
@@ -29,11 +29,6 @@ class Place(NamedTuple):
         return f"{self.unit.fragment.version.process}/{self.stage.id}"
 
     @property
-    def call_key(self) -> str:
-        """With a record's number, the idempotency key of the call that is made for it."""
-        return f"{self}/{self.unit.fragment.version.number}"
-
-    @property
     def serves_instances(self) -> bool:
         """It is the source of an event that running instances wait for."""
         return any(isinstance(event, SignalEvent) for event in self.stage.node.events)
@@ -53,17 +48,13 @@ class NotHere(Exception):
 
 
 class Site(Protocol):
-    # `Topic.JOBS` is announced when a step has left calls to make.
-    @property
-    def news(self) -> News: ...
-
     def survey(self) -> tuple[Catalog, Mapping[int, int]]:
         """What is deployed, and the epoch of each address that runs here."""
 
     def state(self, address: int, key: str) -> Any:
         """A copy of a committed row, or None."""
 
-    def apply(self, order: Order, attachment: Attachment | None = None) -> None:
+    def apply(self, order: Order) -> None:
         """Return once it is committed. Raises `Rejected`, `StoreError` or `NotHere`."""
 
 

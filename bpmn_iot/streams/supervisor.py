@@ -1,4 +1,4 @@
-"""Keeps a thread for each source and each caller of the lanes that run here, and for no others."""
+"""Keeps a thread for each source of the lanes that run here, and for no others."""
 
 import logging
 import threading
@@ -7,9 +7,8 @@ from contextlib import suppress
 
 from bpmn_iot.connectors import SensorError, Sensors
 from bpmn_iot.store.database import StoreError
-from bpmn_iot.streams.calls import Caller, Devices
 from bpmn_iot.streams.intake import Intake, subscription_of
-from bpmn_iot.streams.site import Place, Site, Worker, live_sources
+from bpmn_iot.streams.site import Place, Site, live_sources
 from bpmn_iot.threads import EssentialThread
 from bpmn_iot_engine.catalog import Catalog
 
@@ -25,17 +24,16 @@ class Supervisor:
         self,
         site: Site,
         sensors: Sensors,
-        devices: Devices,
         *,
         durable: bool = True,
         subscribes: Callable[[Place], bool] = lambda place: True,
         chore: Callable[[], None] = lambda: None,
     ) -> None:
         """`durable` has brokers keep what arrives while nobody reads. `chore` is done often."""
-        self._site, self._sensors, self._devices = site, sensors, devices
+        self._site, self._sensors = site, sensors
         self._durable, self._subscribes, self._chore = durable, subscribes, chore
         # By address, epoch and stage.
-        self._workers: dict[tuple[int, int, str], Worker] = {}
+        self._workers: dict[tuple[int, int, str], Intake] = {}
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._thread = EssentialThread(target=self._run, name="streams", daemon=True)
 
@@ -67,7 +65,6 @@ class Supervisor:
     def _adjust(self) -> None:
         catalog, epochs = self._site.survey()
         places = [each for each in live_sources(catalog) if self._subscribes(each)]
-        places += (Place(u, stage) for u in catalog.streams.values() for stage in u.callers)
         wanted = {
             (each.unit.address, epochs[each.unit.address], each.stage.id): each
             for each in places
@@ -77,14 +74,9 @@ class Supervisor:
         leaving = [self._workers.pop(key) for key in self._workers.keys() - wanted.keys()]
         _stop(leaving)
         for worker in leaving:
-            if isinstance(worker, Intake):
-                self._forget_if_unused(worker, catalog)
+            self._forget_if_unused(worker, catalog)
         for key in wanted.keys() - self._workers.keys():
-            place = wanted[key]
-            if place.stage.node.source:
-                self._workers[key] = Intake(self._site, place, self._sensors, self._durable)
-            else:
-                self._workers[key] = Caller(self._site, place, self._devices)
+            self._workers[key] = Intake(self._site, wanted[key], self._sensors, self._durable)
             self._workers[key].thread.start()
 
     def _forget_if_unused(self, intake: Intake, catalog: Catalog) -> None:
@@ -95,7 +87,7 @@ class Supervisor:
                 self._sensors.unsubscribe(old)
 
 
-def _stop(workers: list[Worker]) -> None:
+def _stop(workers: list[Intake]) -> None:
     for worker in workers:
         worker.stop()
     for worker in workers:

@@ -14,12 +14,13 @@ from bpmn_iot_engine.commands import Caller, Command, Create, Handover, Header, 
 from bpmn_iot_engine.edge_router import EdgeRouter, Locality
 from bpmn_iot_engine.errors import Conflict, NotFound
 from bpmn_iot_engine.feel import FeelError
-from bpmn_iot_engine.ids import instance_id
+from bpmn_iot_engine.ids import instance_id, locate
 from bpmn_iot_engine.interpreter.fragment import Fragment, bounce
 from bpmn_iot_engine.interpreter.program import Entry, Program
-from bpmn_iot_engine.model import ConditionalEvent, MessageEvent, SignalEvent, TimerEvent
+from bpmn_iot_engine.model import ConditionalEvent, MessageEvent, Node, SignalEvent, TimerEvent
 from bpmn_iot_engine.router import ROUTER_ADDRESSES, Router
 from bpmn_iot_engine.scripts.queue import ScriptQueue, is_queue
+from bpmn_iot_engine.state import Job
 from bpmn_iot_engine.streams.unit import StreamUnit
 from bpmn_iot_engine.suggestions import did_you_mean
 from bpmn_iot_engine.turn import Functions, States, Turn, Unit
@@ -146,6 +147,7 @@ class Catalog:
         self.units.update(self.streams)
         self.has_sensors = any(version.has_sensors for version in self.versions)
         self.has_actuators = any(version.has_actuators for version in self.versions)
+        self.calls_devices = self.has_sensors or any(s.callers for s in self.streams.values())
         self.has_scripts = any(version.has_scripts for version in self.versions)
         self.operators = {} if operators is None else operators
         self._newest = {version.process: version for version in startable}
@@ -164,6 +166,9 @@ class Catalog:
 
     def unit(self, address: int) -> Unit:
         return self.units.get(address) or (ScriptQueue if is_queue(address) else _Retired)(address)
+
+    def node_of(self, job: Job) -> Node:
+        return self.fragments[locate("job", job.id)[1]].program.elements[job.element].node
 
     def is_retired(self, address: int) -> bool:
         """Nobody will ever read its inbox. An edge knows only a part of what is deployed."""

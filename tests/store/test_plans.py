@@ -11,6 +11,7 @@ import pytest
 from bpmn_iot.store import (
     bodies,
     deployments,
+    device_calls,
     instances,
     jobs,
     open_store,
@@ -59,8 +60,9 @@ ROUND = {
     "free job": lambda c: jobs.any_free(c, ["rare", "other"], 1),
     "fetch": lambda c: jobs.lock(c, ["t", "rare"], "w", 1, 2, PAGE),
     "lock": lambda c: jobs.relock(c, f"{ONE}.1.1", "w", 1, 2),
-    "device calls": lambda c: jobs.for_sensors(c, "a", 1, (["x"], ["y"]), PAGE),
-    "device retry": lambda c: jobs.next_sensor_retry(c, "a", 1),
+    "device calls": lambda c: device_calls.job_versions(c, "a"),
+    "scripts": lambda c: jobs.ready_scripts(c, "a", 1, ["x"], PAGE),
+    "device retry": lambda c: jobs.next_retry(c, 1, "sensor"),
     "history": lambda c: instances.history(c, ONE),
     "moves": lambda c: placing.moves(c, 100, PAGE),
 }

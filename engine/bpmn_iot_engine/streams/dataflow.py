@@ -58,6 +58,8 @@ class Stage:
     is_end: bool = False
     # Of a stage that nobody drew: the one whose figures include its own.
     part_of: str | None = None
+    # Its records may come to an actuator without any wait for a device's answer.
+    feeds_actuator: bool = False
 
     def every_exit(self) -> list[Exit]:
         return [*self.exits, self.default] if self.default else self.exits
@@ -72,7 +74,13 @@ def compile_stages(process: Process, fragments: Sequence[FragmentLayout]) -> lis
         for node in process.body.walk():
             if node.source:
                 builder.source_event(node)
-    return list(TopologicalSorter(builder.before).static_order())
+    stages = list(TopologicalSorter(builder.before).static_order())
+    for stage in reversed(stages):
+        if isinstance(stage.operator, ends.Call):
+            stage.feeds_actuator = stage.operator.kind == "actuator"
+        for feeder in builder.before[stage]:
+            feeder.feeds_actuator |= stage.feeds_actuator
+    return stages
 
 
 def operator_for(operation: model.Operation, node: Node) -> Operator:

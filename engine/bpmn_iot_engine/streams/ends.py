@@ -1,16 +1,30 @@
 """The operators through which records leave a lane: to a device, a process or another lane."""
 
-from bpmn_iot_engine.commands import Answers, Broadcast, Message, Publish, Thrower, Variables
+from itertools import compress, takewhile
+
+from bpmn_iot_engine.commands import (
+    Answers,
+    Broadcast,
+    Item,
+    Message,
+    Origin,
+    Publish,
+    Thrower,
+    Variables,
+)
 from bpmn_iot_engine.model import MessageEvent, Node, SignalEvent
 from bpmn_iot_engine.router import router_for
+from bpmn_iot_engine.state import Write
 from bpmn_iot_engine.streams.context import Context, Items, Operator
 from bpmn_iot_engine.streams.keys import key_text, keyed
 from bpmn_iot_engine.streams.model import Buffer
 from bpmn_iot_engine.streams.operators import parameters
 from bpmn_iot_engine.streams.state import Calls, calls_key
+from bpmn_iot_engine.targets import target_of
 
-# How far a blocking operator works ahead of its commits, which is what a failover may repeat.
-CALLS_AHEAD = 100
+# How many records a blocking operator hands to the executor at a time. Writes get more, so that
+# those to a target that is down leave room for the others.
+READS_AHEAD = 100
 WRITES_AHEAD = 1_000
 MAX_IN_TRANSIT = 10_000
 # Out of an edge's backlog: enough to catch up over a slow link, and no flood for the other lane.
@@ -18,15 +32,14 @@ BACKLOG_IN_TRANSIT = 5_000
 
 
 class Call(Operator):
-    """Leaves its records in a row, for the host to call the device and answer in order."""
+    """Leaves its records in a row, for the executor to call the device and answer."""
 
     def __init__(self, node: Node) -> None:
         self.node, buffer = node, node.buffer or Buffer()
         writes = node.sensor and node.sensor.value
         self.kind = "sink" if node.sink else "actuator" if writes else "sensor"
-        self.concurrency = buffer.concurrency
         # A record taken ahead of its turn would escape a policy that drops.
-        ahead = min(WRITES_AHEAD if node.sink else CALLS_AHEAD, buffer.size)
+        ahead = min(READS_AHEAD if self.kind == "sensor" else WRITES_AHEAD, buffer.size)
         self.limit = max(buffer.concurrency, ahead if buffer.overflow == "block" else 1)
 
     def _calls(self, context: Context) -> Calls:
@@ -36,34 +49,60 @@ class Call(Operator):
             calls = context.states[key] = Calls()
         return calls
 
-    def process(self, items: Items, context: Context) -> Items:
+    def hand_out(self, items: Items, origin: Origin, context: Context) -> None:
         calls = self._calls(context)
+        first = calls.first + len(calls.items)
         calls.items += items
+        if calls.numbers:
+            calls.numbers += range(first, first + len(items))
         if self.node.sensor:
-            calls.arguments += [parameters(self.node.inputs, each, context) for _, each in items]
+            arguments = [parameters(self.node.inputs, each, context) for _, each in items]
+            calls.arguments += arguments
+            for number, each in enumerate(arguments if self.node.sensor.value else (), first):
+                target = target_of(self.node, each)
+                calls.writes[number] = Write("", target, context.turn.new_id(), "", origin)
         context.state.outstanding += len(items)
         context.turn.has_calls = True
-        return []
 
     def answer(self, answers: Answers, context: Context) -> Items:
         """Answers that were given before, as by the lane's last server, are passed over."""
         calls, results = self._calls(context), []
         if answers.fault:
             context.explain(answers.fault)
-        if answers.first > calls.first:
-            return []
-        outcomes = answers.outcomes[calls.first - answers.first :][: len(calls.items)]
-        for (time, record), outcome in zip(calls.items, outcomes, strict=False):
+        waiting = set(calls.numbers) or calls.numbered()
+        for number, outcome in enumerate(answers.outcomes, answers.first):
+            if number in waiting:
+                calls.done.setdefault(number, outcome)
+        for (time, record), outcome in _take_done(calls, answers.overtake):
+            context.state.outstanding -= 1
             if isinstance(outcome, str):
                 context.fail(outcome)
             elif outcome is None:
                 results.append((time, record))
             else:
                 results.append((time, {**record, self.node.result or self.node.id: outcome}))
-        del calls.items[: len(outcomes)], calls.arguments[: len(outcomes)]
-        calls.first += len(outcomes)
-        context.state.outstanding -= len(outcomes)
         return results
+
+
+def _take_done(calls: Calls, overtake: bool) -> list[tuple[Item, Variables | str | None]]:
+    """The records that are done, up to the first that is not, or with `overtake` all of them."""
+    numbers, done = calls.numbered(), calls.done
+    leaving = (
+        [n for n in numbers if n in done] if overtake else takewhile(done.__contains__, numbers)
+    )
+    outcomes = {number: done.pop(number) for number in list(leaving)}
+    taken = [
+        (item, outcomes[n]) for n, item in zip(numbers, calls.items, strict=True) if n in outcomes
+    ]
+    stays = [number not in outcomes for number in numbers]
+    calls.first += len(outcomes)
+    calls.items = list(compress(calls.items, stays))
+    calls.arguments = list(compress(calls.arguments, stays))
+    left = list(compress(numbers, stays))
+    calls.numbers = left if left and left[0] != calls.first else []
+    for number in outcomes:
+        calls.writes.pop(number, None)
+    return taken
 
 
 class Throw(Operator):

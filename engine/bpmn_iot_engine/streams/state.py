@@ -6,11 +6,22 @@ a step loads only if its records need them: a `Group` of keys, a `Chunk` of a bu
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct, field
 
-from bpmn_iot_engine.commands import Command, FlowEnds, Item, Record, Tagged, Variables, Waiting
+from bpmn_iot_engine.commands import (
+    Command,
+    FlowEnds,
+    Item,
+    Origin,
+    Record,
+    Tagged,
+    Variables,
+    Waiting,
+)
+from bpmn_iot_engine.state import Write
 
 # Present at an address while records or states wait there, so that its version is not yet retired.
 BACKLOG_KEY = "stream-backlog"
@@ -108,11 +119,20 @@ class Chunk(Tagged):
 
 
 class Calls(Tagged):
-    """The records that an operator waits on a device for. They are numbered from `first`."""
+    """The records that an operator waits on a device for. Each has a number, in their order."""
 
+    # How many have left.
     first: int = 0
     items: list[Item] = field(default_factory=list)
     arguments: list[Variables] = field(default_factory=list)
+    # Empty while they are numbered on from `first`, which is until one overtakes another.
+    numbers: list[int] = field(default_factory=list)
+    # By number: an actuator's orders, and the outcomes of records that wait for earlier ones.
+    writes: dict[int, Write] = field(default_factory=dict)
+    done: dict[int, Variables | str | None] = field(default_factory=dict)
+
+    def numbered(self) -> Sequence[int]:
+        return self.numbers or range(self.first, self.first + len(self.items))
 
 
 class Backlog(Tagged):
@@ -141,6 +161,8 @@ class StageState(Record):
     buffered: int = 0
     oldest: int = 0
     beyond: int = 0
+    # Of those records, if an actuator comes after it: see ages.py.
+    origins: list[tuple[int, Origin]] = field(default_factory=list)
     # The stages before it whose replay has ended.
     ended: list[str] = field(default_factory=list)
 

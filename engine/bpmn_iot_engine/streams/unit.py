@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from bpmn_iot_engine import commands as c
 from bpmn_iot_engine.errors import Conflict, Full
 from bpmn_iot_engine.model import GATEWAYS
-from bpmn_iot_engine.streams import figures, losses
+from bpmn_iot_engine.streams import ages, figures, losses
 from bpmn_iot_engine.streams.buffers import BACKLOG, Waiting
 from bpmn_iot_engine.streams.catches import CatchSource
 from bpmn_iot_engine.streams.columns import passing, verdicts
@@ -77,7 +77,7 @@ class StreamUnit:
         is_timer = type(inner) is c.FireTimer and inner.key.startswith(self._prefix)
         if not (is_timer or isinstance(inner, c.StreamCommand)):
             return self.fragment.step(states, command, turn)
-        step = _Step(self, states, turn)
+        step = _Step(self, states, turn, inner.origin if isinstance(inner, c.Aging) else None)
         if type(command) is c.Quarantine:
             step.give_up(inner, command.error)
         else:
@@ -88,8 +88,12 @@ class StreamUnit:
 
 
 class _Step:
-    def __init__(self, unit: StreamUnit, states: States, turn: Turn) -> None:
+    def __init__(
+        self, unit: StreamUnit, states: States, turn: Turn, origin: c.Origin | None = None
+    ) -> None:
         self.unit, self.states, self.turn = unit, states, turn
+        # Since when the step's command has waited, and since when the records in hand have.
+        self.arrival = self.origin = origin or c.Origin(turn.now)
         self.opened: dict[Stage, tuple[Context, Waiting]] = {}
         self.mail: dict[int, c.Handover] = {}
         self.made: dict[Stage, int] = {}
@@ -121,7 +125,7 @@ class _Step:
                     state = self.overview.stages[name]
                     state.outstanding = max(state.outstanding - count, 0)
                 for name, items in command.records.items():
-                    self.open(stages[name])[1].add(items)
+                    self._receive(stages[name], items, None)
                 for name in command.ended:
                     self.overview.stages[name].ended = [name]
             case c.DropOldest():
@@ -166,8 +170,19 @@ class _Step:
         if command.fault:
             context.fail(command.fault, command.failures)
         waiting.add(items)
+        self._note_origin(stage, len(items), self.arrival)
         if command.ended:
             state.ended = [stage.id]
+
+    def _receive(self, stage: Stage, items: Items, origins: ages.Origins | None) -> None:
+        self.open(stage)[1].add(items)
+        for count, origin in origins or [(len(items), self.arrival)]:
+            via_edge = origin.via_edge or self.arrival.via_edge
+            self._note_origin(stage, count, c.Origin(origin.time, via_edge))
+
+    def _note_origin(self, stage: Stage, count: int, origin: c.Origin) -> None:
+        if count and stage.feeds_actuator:
+            ages.add(self.overview.stages[stage.id].origins, count, origin)
 
     def give_up(self, command: c.Command, error: str) -> None:
         """The command hit a bug. Drop its records, but keep the accounts that let others pass."""
@@ -203,16 +218,25 @@ class _Step:
         context, waiting = self.open(stage)
         state, operator = context.state, stage.operator
         count = len(waiting) and self._allowance(stage, len(waiting), state)
+        if count and stage.feeds_actuator:
+            alike, self.origin = ages.oldest(state.origins, len(waiting), self.arrival)
+            count = min(count, alike)
         if operator.multiplies:
             count = self._multiply(stage, count)
         elif items := waiting.take(count):
             if isinstance(operator, Outlet):
-                self._letter(operator).records.setdefault(operator.other_end, []).extend(items)
+                letter = self._letter(operator)
+                letter.records.setdefault(operator.other_end, []).extend(items)
                 state.outstanding += count
+            elif isinstance(operator, Call):
+                operator.hand_out(items, self.origin, context)
             else:
                 self._emit(stage, operator.process(items, context))
             if isinstance(operator, Inlet):
                 self._credit(stage, count)
+        self.origin = self.arrival
+        if state.origins:
+            ages.trim(state.origins, len(waiting))
         if state.ended and not waiting:
             self._finish(stage, context)
         return bool(count)
@@ -291,10 +315,14 @@ class _Step:
                 waiting.add(
                     as_first(routed) if way.is_first else routed, bool(way.target.feeders[1:])
                 )
+                self._note_origin(way.target, len(routed), self.origin)
 
     def end(self) -> None:
         for stage, (context, waiting) in self.opened.items():
             waiting.put_away()
+            if origins := context.state.origins:
+                drops_new = stage.buffer.overflow in ("drop-new", "drop-tail")
+                ages.trim(origins, len(waiting), -1 if drops_new else 0)
             losses.report(context, stage.part_of or stage.id)
             figures.note_rate(context.state, self.turn.now)
         saved = self.overview.stages

@@ -1,0 +1,261 @@
+"""Makes every call to a device on one node: those of tasks, of pipelines and of sinks.
+
+Invariants:
+
+- A call is made only for what is committed. It takes no lock in the store: after a failover, the
+  lane's new node simply finds its job or record still there.
+- A survey sees all that was committed up to one moment, and surveys follow one another. So sorting
+  each survey's new writes puts all writes in the order of their commits.
+- No call starts while answers cannot be committed, or on the strength of an old survey, since the
+  lane may have moved while this node was frozen.
+- The host is never called while the executor's lock is held.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from typing import cast
+
+from bpmn_iot.clock import Clock, VirtualClock, ticks
+from bpmn_iot.connectors import SensorError
+from bpmn_iot.executors.answers import AnswerQueue
+from bpmn_iot.executors.calls import Attempt, DeviceCall, Outcome
+from bpmn_iot.executors.host import DeviceAccess, ExecutorHost
+from bpmn_iot.executors.pipelines import PipelineCalls
+from bpmn_iot.executors.tasks import TaskCall, TaskCalls
+from bpmn_iot.executors.writes import CallBoard
+from bpmn_iot.store.database import StoreError
+from bpmn_iot.threads import EssentialThread
+from bpmn_iot_engine.errors import Rejected
+
+log = logging.getLogger(__name__)
+
+MAX_THREADS = 4_096
+SURVEY_SECONDS = 0.5
+# A survey costs more the more calls wait. It gets at most one part in this many of the time.
+SURVEY_SHARE = 5
+PAUSE_AFTER_ERROR = 0.5
+# How long a stop waits for the writes under way, so that the next node need not repeat them.
+STOP_SECONDS = 2.0
+
+
+class DeviceExecutor:
+    """On a real clock, `start` it. On a virtual one, call `run_round` until it returns false."""
+
+    def __init__(self, host: ExecutorHost, devices: DeviceAccess, clock: Clock) -> None:
+        self._host, self._devices = host, devices
+        # Set it when a commit may have left calls to make.
+        self.news = threading.Event()
+        self._lock = threading.RLock()
+        self._stopping, self._stopped = threading.Event(), threading.Event()
+        self._answers = AnswerQueue(host, self._lock)
+        is_virtual = isinstance(clock, VirtualClock)
+        self._board = CallBoard(self._answers, clock.now, clock.now if is_virtual else ticks)
+        self._tasks = TaskCalls(self._board, host)
+        self._pipelines = PipelineCalls(self._board, is_patient=not is_virtual)
+        self._hosted: Collection[int] = ()
+        self._trusted_until = self._sleeps_until = 0.0
+        self._running: set[DeviceCall] = set()
+        self._workers = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="device call")
+        self._threads = [
+            EssentialThread(target=self._dispatch, name="device calls", daemon=True),
+            EssentialThread(target=self._commit, name="device answers", daemon=True),
+        ]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        """Calls that stay under way are abandoned. They remain in the store, and are made again."""
+        self._stopping.set()
+        self.news.set()
+        deadline = time.monotonic() + STOP_SECONDS
+        while self._is_writing() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        self._stopped.set()
+        self._answers.added.set()
+        for thread in self._threads:
+            if thread.ident not in (None, threading.get_ident()):
+                thread.join()
+        self._workers.shutdown(wait=False, cancel_futures=True)
+
+    def _is_writing(self) -> bool:
+        with self._lock:
+            return any(call.write or call.node.sink for call in self._running)
+
+    def next_due(self) -> float | None:
+        """On a virtual clock: when a call is next attempted."""
+        with self._lock:
+            return self._board.scheduler.next_start(self._board.steady())
+
+    def run_round(self) -> bool:
+        """Make the calls that are due, and commit their answers. Return whether there were any.
+
+        The calls that those answers set off are left to the next round.
+        """
+        self._commit_all()
+        self._survey()
+        has_worked = False
+        while True:
+            with self._lock:
+                calls = list(self._startable())
+            if calls:
+                self._make_at_once(calls)
+            elif self._answers:
+                self._commit_all()
+            else:
+                return has_worked
+            has_worked = True
+
+    def _make_at_once(self, calls: list[DeviceCall]) -> None:
+        """Stubs run here and in order, so that a test can count on their sequence."""
+        attempts = [(call, attempt) for call in calls if (attempt := self._prepare(call))]
+        real = {
+            call: self._workers.submit(self._attempt, call, attempt)
+            for call, attempt in attempts
+            if not self._devices.is_stubbed(call.node)
+        }
+        bugs = []
+        for call, attempt in attempts:
+            outcome = real[call].result() if call in real else self._attempt(call, attempt)
+            with self._lock:
+                call.conclude(outcome)
+            is_bug = isinstance(outcome, Exception) and not isinstance(outcome, SensorError)
+            # A pipeline counts it as an error of that record.
+            if is_bug and not call.pipeline:
+                bugs.append(outcome)
+        if bugs:
+            self._commit_all()
+            raise cast(Exception, bugs[0])
+
+    def _commit_all(self) -> None:
+        while self._answers:
+            self._answers.commit_some()
+
+    def _survey(self) -> None:
+        survey = self._host.survey()
+        gained = survey.catalog.has_actuators and not set(survey.hosted) <= set(self._hosted)
+        failed = self._host.failed_writes() if gained else []
+        with self._lock:
+            self._hosted, self._board.on_edge = survey.hosted, bool(survey.catalog.edge)
+            self._board.recall(failed)
+            self._tasks.hold(survey.holds_tasks)
+            changed = self._tasks.changed(survey.jobs)
+        found = self._host.open_jobs(changed) if changed else []
+        with self._lock:
+            new = self._tasks.take(found) + self._pipelines.take(survey.catalog, survey.calls)
+            for call in _in_order_of_commits(new):
+                self._board.add(call)
+            self._board.expire_waiting()
+
+    def _startable(self) -> Iterator[DeviceCall]:
+        board = self._board
+        while call := board.scheduler.start_next(board.steady()):
+            if board.may_attempt(call):
+                yield call
+
+    def _prepare(self, call: DeviceCall) -> Attempt | None:
+        try:
+            attempt = call.prepare()
+        except StoreError:
+            with self._lock:
+                self._board.retry(call, self._board.steady() + PAUSE_AFTER_ERROR)
+            return None
+        if attempt is None:
+            with self._lock:
+                call.abandon()
+        return attempt
+
+    def _attempt(self, call: DeviceCall, attempt: Attempt) -> Outcome:
+        try:
+            return attempt(self._devices)
+        except SensorError as error:
+            return error
+        except Exception as error:
+            log.exception("The call of %s failed", call.node.id)
+            return error
+
+    def _dispatch(self) -> None:
+        while not self._stopping.is_set():
+            self.news.clear()
+            began, cpu = ticks(), time.thread_time()
+            try:
+                self._survey()
+            except Exception as error:
+                if not isinstance(error, StoreError | Rejected):
+                    log.exception("The device calls could not be looked up")
+                self._stopping.wait(PAUSE_AFTER_ERROR)
+                continue
+            rest = (time.thread_time() - cpu) * (SURVEY_SHARE - 1)
+            with self._lock:
+                self._trusted_until = began + 2 * (SURVEY_SECONDS + rest + ticks() - began)
+                self._sleeps_until = self._board.steady() + SURVEY_SECONDS
+                self._start_calls()
+                pause = self._sleeps_until - self._board.steady()
+            self._stopping.wait(rest)
+            self.news.wait(pause - rest)
+
+    def _start_calls(self) -> bool:
+        """Call this with the lock. Return whether the dispatcher must wake early."""
+        if self._stopping.is_set() or self._answers.failure or not self._host.takes_writes():
+            return False
+        if ticks() > self._trusted_until:
+            return True
+        for call in self._startable():
+            self._running.add(call)
+            self._workers.submit(self._make, call)
+        due = self._board.scheduler.next_start(self._board.steady())
+        if due is None or due >= self._sleeps_until:
+            return False
+        self._sleeps_until = due
+        return True
+
+    def _make(self, call: DeviceCall) -> None:
+        try:
+            attempt = self._prepare(call)
+            outcome = attempt and self._attempt(call, attempt)
+            with self._lock:
+                # A failure that our own stopping may have caused is no answer.
+                if attempt and not (self._stopping.is_set() and isinstance(outcome, Exception)):
+                    call.conclude(outcome)
+        except Exception:
+            log.exception("The outcome of a call of %s was lost", call.node.id)
+        with self._lock:
+            self._running.discard(call)
+            if self._start_calls():
+                self.news.set()
+
+    def _commit(self) -> None:
+        while self._answers or not self._stopped.is_set():
+            if not self._answers:
+                self._answers.added.wait()
+                self._answers.added.clear()
+                continue
+            try:
+                self._answers.commit_some()
+            except Exception:
+                if self._stopped.wait(PAUSE_AFTER_ERROR):
+                    return
+            with self._lock:
+                self._start_calls()
+            self.news.set()
+
+
+def _in_order_of_commits(calls: list[DeviceCall]) -> Iterator[DeviceCall]:
+    """Tasks of one commit go by when they were ordered, as after an outage of the link."""
+
+    def commit_of(call: DeviceCall) -> object:
+        return call.job.created if isinstance(call, TaskCall) else call
+
+    def place(call: DeviceCall) -> tuple[str, float, str]:
+        sequence = call.write.sequence if call.write else ""
+        if isinstance(call, TaskCall):
+            return sequence, call.job.created, call.job.id
+        return sequence, 0, ""
+
+    for _, together in groupby(sorted(calls, key=place), commit_of):
+        yield from sorted(together, key=lambda call: call.write.origin.time if call.write else 0)

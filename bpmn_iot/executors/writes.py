@@ -1,0 +1,181 @@
+"""The rules for writes to a target, whichever task or pipeline has ordered them.
+
+Invariants:
+
+- Writes join their target's queue in the order of their commits, and the scheduler keeps that.
+- A write that leaves the queue unfinished, because it failed or was suspended, may come back. If a
+  newer write has been attempted meanwhile, it is superseded: its instance is told so before that
+  attempt's answer is committed, and it is made only if an operator forces it.
+- A write is judged again before each attempt, so none is made once it has expired or been replaced.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from itertools import count
+from typing import NamedTuple
+
+from bpmn_iot.executors.answers import Answer, AnswerQueue
+from bpmn_iot.executors.calls import DeviceCall, Verdict
+from bpmn_iot.executors.scheduler import Scheduler
+from bpmn_iot_engine.commands import Supersede
+from bpmn_iot_engine.ids import locate
+from bpmn_iot_engine.model import DEFAULT_EXPIRY
+from bpmn_iot_engine.state import Write
+
+# The longest back-off of a write that others wait for.
+MAX_BACKOFF_WHILE_FOLLOWED = 4.0
+# Targets. Beyond these, the longest untouched is forgotten.
+MAX_UNFINISHED = 250_000
+# A superseded write is remembered here only until its instance must have heard of it.
+_MAX_SUPERSEDED = 10_000
+
+
+class _Unfinished(NamedTuple):
+    rank: int
+    sequence: str
+
+
+class CallBoard:
+    """The calls that wait or are under way. Reads pass through it to the scheduler untouched."""
+
+    def __init__(
+        self, answers: AnswerQueue, now: Callable[[], float], steady: Callable[[], float]
+    ) -> None:
+        """Ages go by `now`, as other nodes share it. Pauses go by `steady`, which nobody sets."""
+        self.scheduler: Scheduler[DeviceCall] = Scheduler()
+        self.answers, self.now, self.steady = answers, now, steady
+        self.on_edge = False
+        self._writes: dict[DeviceCall, None] = {}
+        self._ranks = count(1)
+        # By target: the newest write with latestOnly, and each pipeline's newest.
+        self._latest: dict[str, DeviceCall] = {}
+        self._newest: dict[tuple[str | None, str], DeviceCall] = {}
+        # By target and job.
+        self._unfinished: OrderedDict[str, dict[str, _Unfinished]] = OrderedDict()
+        self._superseded: OrderedDict[str, str] = OrderedDict()
+
+    def add(self, call: DeviceCall) -> None:
+        if not (write := call.write):
+            self.scheduler.add(call, self.steady())
+            return
+        earlier = self._unfinished.get(write.target, {}).get(write.job)
+        comes_back = earlier is not None and not write.forced
+        call.rank = earlier.rank if earlier and comes_back else next(self._ranks)
+        ahead = self.scheduler.in_queue(call.queue)
+        if self._is_superseded(write) or (comes_back and any(e.rank > call.rank for e in ahead)):
+            self._supersede(write.job, write.sequence)
+            call.skip(Verdict.REPLACED if call.task.latest_only else Verdict.SUPERSEDED)
+            return
+        self._forget(write)
+        self._writes[call] = None
+        if call.pipeline:
+            self._newest[call.pipeline, write.target] = call
+        if call.task.latest_only:
+            older, self._latest[write.target] = self._latest.get(write.target), call
+            if older and self.scheduler.is_waiting(older):
+                older.skip(Verdict.REPLACED)
+        if call.task.ordered and (first := next(self.scheduler.in_queue(call.queue), None)):
+            self._hurry(first)
+        self.scheduler.add(call, self.steady())
+
+    def _hurry(self, first: DeviceCall) -> None:
+        first.is_hurried, now = True, self.steady()
+        if first.not_before > now and self.scheduler.is_waiting(first):
+            self.scheduler.put_back(first, now, now)
+
+    def retry(self, call: DeviceCall, at: float) -> None:
+        """Have a call that is under way attempted again. A write keeps its place meanwhile."""
+        now = self.steady()
+        if call.width == 1 and call.write:
+            waiting = self.scheduler.in_queue(call.queue)
+            if any(each is not call for each in waiting):
+                at = min(at, now + MAX_BACKOFF_WHILE_FOLLOWED)
+        call.retry_at = at
+        if call.width == 1 or call.pipeline:
+            self.scheduler.put_back(call, now if call.is_hurried else at, now)
+        else:
+            self.scheduler.remove(call, now)
+            call.not_before = at
+            self.scheduler.add(call, now)
+
+    def remove(self, call: DeviceCall, finished: bool = True) -> None:
+        """Without `finished`, a task's write may yet come back."""
+        self.scheduler.remove(call, self.steady())
+        if not (write := call.write):
+            return
+        self._writes.pop(call, None)
+        if self._latest.get(write.target) is call:
+            del self._latest[write.target]
+        if self._newest.get((call.pipeline, write.target)) is call:
+            del self._newest[call.pipeline, write.target]
+        if not finished and call.task.ordered:
+            self._remember(write, call.rank)
+
+    def recall(self, writes: Iterable[Write]) -> None:
+        """Take note of writes that failed or were suspended before this node looked."""
+        for write in sorted(writes, key=lambda each: each.first):
+            if not write.superseded:
+                self._remember(write, 0)
+
+    def may_attempt(self, call: DeviceCall) -> bool:
+        """Ask just before each attempt. A write that may not be made is answered for."""
+        if not (write := call.write):
+            return True
+        if self._latest.get(write.target, call) is not call and call.task.latest_only:
+            call.skip(Verdict.REPLACED)
+            return False
+        if self._has_expired(call, write, self.now()):
+            call.skip(Verdict.EXPIRED)
+            return False
+        call.is_hurried = False
+        unfinished = self._unfinished.get(write.target, {})
+        for job in [job for job, each in unfinished.items() if each.rank < call.rank]:
+            self._supersede(job, unfinished.pop(job).sequence)
+        if not unfinished:
+            self._unfinished.pop(write.target, None)
+        return True
+
+    def expire_waiting(self) -> None:
+        """So that a task behind a device that is down hears of it on time."""
+        now = self.now()
+        expired = [c for c in self._writes if c.write and self._has_expired(c, c.write, now)]
+        for call in expired:
+            if self.scheduler.is_waiting(call):
+                call.skip(Verdict.EXPIRED)
+
+    def _has_expired(self, call: DeviceCall, write: Write, now: float) -> bool:
+        expires = call.task.expires
+        if now - write.origin.time <= (expires or DEFAULT_EXPIRY):
+            return False
+        if write.origin.via_edge and not self.on_edge:
+            return False
+        # By default, a "close" is never lost after its "open".
+        is_last_word = write.is_sequel or self._newest.get((call.pipeline, write.target)) is call
+        return expires is not None or not is_last_word
+
+    def _is_superseded(self, write: Write) -> bool:
+        sequence = self._superseded.pop(write.job, None)
+        return write.superseded or (sequence == write.sequence if write.forced else bool(sequence))
+
+    def _supersede(self, job: str, sequence: str) -> None:
+        instance, address, key = locate("job", job)
+        self.answers.add(Answer((address, Supersede(instance, key, sequence))))
+        self._superseded[job] = sequence
+        if len(self._superseded) > _MAX_SUPERSEDED:
+            self._superseded.popitem(last=False)
+
+    def _remember(self, write: Write, rank: int) -> None:
+        jobs = self._unfinished.setdefault(write.target, {})
+        jobs[write.job] = _Unfinished(rank or self._rank_of(jobs, write.job), write.sequence)
+        self._unfinished.move_to_end(write.target)
+        if len(self._unfinished) > MAX_UNFINISHED:
+            self._unfinished.popitem(last=False)
+
+    def _rank_of(self, jobs: dict[str, _Unfinished], job: str) -> int:
+        return jobs[job].rank if job in jobs else next(self._ranks)
+
+    def _forget(self, write: Write) -> None:
+        if jobs := self._unfinished.get(write.target):
+            jobs.pop(write.job, None)
+            if not jobs:
+                del self._unfinished[write.target]

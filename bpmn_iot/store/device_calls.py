@@ -1,0 +1,83 @@
+"""What the device executor reads: the calls that are left to make, and the writes that failed."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import Any
+
+from bpmn_iot.store import bodies, jobs, work
+from bpmn_iot.store.database import Connection, StoreDamaged, chunks, decode, marks
+from bpmn_iot_engine import codec
+from bpmn_iot_engine.catalog import Catalog
+from bpmn_iot_engine.ids import locate
+from bpmn_iot_engine.state import InstanceState, Job, Write
+from bpmn_iot_engine.streams.state import Calls, calls_key
+from bpmn_iot_engine.targets import input_names
+
+
+def _unanswered(node: str | None) -> tuple[str, list[Any]]:
+    """Without a node, as for an embedded engine, those of every lane."""
+    if node is None:
+        return "locked_until < ?", [work.NEVER]
+    hosted = "site IN (SELECT address FROM fragment WHERE node = ?)"
+    return f"locked_until < ? AND {hosted}", [work.NEVER, node]
+
+
+def job_versions(connection: Connection, node: str | None) -> dict[str, tuple[int, float]]:
+    """The attempt and the end of the back-off of each sensor and actuator task's job."""
+    condition, values = _unanswered(node)
+    sql = f"SELECT id, attempt, not_before FROM job WHERE kind || '' = 'sensor' AND {condition}"
+    return {job: (attempt, due) for job, attempt, due in connection.rows(sql, values)}
+
+
+def with_inputs(
+    connection: Connection, catalog: Catalog, node: str | None, identifiers: Collection[str]
+) -> Iterator[tuple[Job, InstanceState]]:
+    """Those that are still to be done, each with enough of its state to give its inputs."""
+    condition, values = _unanswered(node)
+    for some in chunks(identifiers):
+        sql = f"SELECT id, body FROM job WHERE id IN ({marks(some)}) AND {condition}"
+        rows = connection.rows(sql, (*some, *values))
+        known = [body for job, body in rows if locate("job", job)[1] in catalog.fragments]
+        try:
+            yield from _held(connection, catalog, known)
+        except StoreDamaged:
+            # It must hold up no call but its own.
+            for body in known:
+                with suppress(StoreDamaged):
+                    yield from _held(connection, catalog, [body])
+
+
+def _held(
+    connection: Connection, catalog: Catalog, rows: list[bytes]
+) -> list[tuple[Job, InstanceState]]:
+    found = [decode(codec.jobs, body) for body in rows]
+    names = {name for job in found for name in input_names(catalog.node_of(job))}
+    return list(jobs.with_states(connection, found, names))
+
+
+def waiting_records(
+    connection: Connection, catalog: Catalog, hosted: Collection[int]
+) -> dict[tuple[int, str], Calls]:
+    """By address and stage, for each stage that has ever had a call to make."""
+    stages = {
+        calls_key(address, stage.id): (address, stage.id)
+        for address in hosted
+        if (unit := catalog.streams.get(address))
+        for stage in unit.callers
+    }
+    found: dict[tuple[int, str], Any] = {}
+    for key, _, body in bodies.heads(connection, stages):
+        with suppress(StoreDamaged):
+            found[stages[key]] = decode(codec.states, body)
+    return found
+
+
+def failed_writes(connection: Connection, catalog: Catalog) -> list[Write]:
+    processes = {version.process for version in catalog.versions if version.has_actuators}
+    found = []
+    for some in chunks(processes):
+        sql = f"SELECT body FROM incident WHERE process IN ({marks(some)})"
+        for (body,) in connection.rows(sql, some):
+            with suppress(StoreDamaged):
+                found.append(decode(codec.incidents, body).write)
+    return [write for write in found if write]

@@ -1,0 +1,43 @@
+"""Since when the records in front of a stage have been waiting, if an actuator comes after it.
+
+A record's own time is its device's, so it cannot tell the age of the order that it gives. The
+origins lie beside the buffer instead: a list of how many records in a row share each one.
+"""
+
+from bpmn_iot_engine.commands import Origin
+
+Origins = list[tuple[int, Origin]]
+
+# The list is written with every step. Past this length, the two closest runs become one.
+MAX_RUNS = 200
+
+
+def add(origins: Origins, count: int, origin: Origin) -> None:
+    if origins and origins[-1][1] == origin:
+        count += origins.pop()[0]
+    origins.append((count, origin))
+    if len(origins) > MAX_RUNS:
+        place = min(range(MAX_RUNS), key=lambda i: origins[i + 1][1].time - origins[i][1].time)
+        (earlier, _), (later, origin) = origins[place : place + 2]
+        origins[place : place + 2] = [(earlier + later, origin)]
+
+
+def trim(origins: Origins, waiting: int, end: int = 0) -> int:
+    """Forget the records that have left, from the front or with `end` of -1 from the back.
+
+    Return how many of those that wait have no origin, as in a buffer of state format 1.
+    """
+    excess = sum(count for count, _ in origins) - waiting
+    while excess > 0:
+        count, origin = origins[end]
+        if count > excess:
+            origins[end] = (count - excess, origin)
+            return 0
+        excess -= origins.pop(end)[0]
+    return -excess
+
+
+def oldest(origins: Origins, waiting: int, default: Origin) -> tuple[int, Origin]:
+    """The first records' origin, and how many share it. Some must be waiting."""
+    unknown = trim(origins, waiting)
+    return (unknown, default) if unknown else origins[0]
