@@ -16,7 +16,7 @@ MACHINES = {
     "worker": r"POST /api/v1/jobs/(fetch|x/(lock|complete|fail|error))"
     r"|POST /engine-rest/external-task/.*|GET /api/v1/(commands|attachments)/x",
     "device": r"POST /api/v1/(devices/x/readings|messages|messages/batch)|GET /api/v1/commands/x",
-    "edge": r"POST /api/v1/edges/x/(poll|push|packages|states)",
+    "edge": r"POST /api/v1/edges/x/(poll|push|packages|states|attachment|report)",
 }
 ADMINS_ALONE = (
     r"\w+ /api/v1/(tokens|audit|script-jobs/x).*|POST /engine-rest/deployment/create"
