@@ -18,7 +18,14 @@ from typing import Any, TextIO
 import msgspec
 
 from bpmn_iot_engine.feel.json_text import decode_device_json
-from bpmn_iot_engine.feel.written import CODE, NOT_FINITE, as_written, float_from, with_plain_spaces
+from bpmn_iot_engine.feel.written import (
+    CODE,
+    NOT_FINITE,
+    as_written,
+    float_from,
+    json_float,
+    with_plain_spaces,
+)
 
 _SEPARATORS = "\t;|,"
 _HEAD_LINES = 50
@@ -38,6 +45,8 @@ _SPELLINGS = {
     )
     for mark, group in ((".", ","), (",", "."))
 }
+# What most cells are. Three decimals might be a group of thousands.
+_PLAIN_NUMBER = re.compile(r"(?:0|-?[1-9][0-9]{0,30})(\.(?:[0-9]{1,2}|[0-9]{4,30}))?")
 # Four parts are more likely a network address than a number.
 _DOTTED_QUAD = re.compile(r"[0-9]+(?:\.[0-9]+){3}")
 
@@ -193,6 +202,8 @@ class _Table:
             yield line, cells
 
     def value(self, line: int, column: int, cell: str) -> Any:
+        if plain := _PLAIN_NUMBER.fullmatch(cell):
+            return json_float(cell) if plain[1] else int(cell)
         if cell.lower() in _BOOLEANS:
             return _BOOLEANS[cell.lower()]
         if CODE.fullmatch(cell if cell.isascii() else cell.translate(_NARROW)):

@@ -19,7 +19,7 @@ from bpmn_iot_engine.commands import Ingest
 from bpmn_iot_engine.feel import Expression, FeelError, to_reading
 from bpmn_iot_engine.feel.values import show
 from bpmn_iot_engine.feel.variables import not_finite
-from bpmn_iot_engine.feel.written import Written
+from bpmn_iot_engine.feel.written import Written, WrittenFloat
 from bpmn_iot_engine.model import MessageEvent, Node, Process
 from bpmn_iot_engine.streams.model import Keyed
 
@@ -54,13 +54,14 @@ class Ingestion:
         """
         if self._declared:
             readings = [_changed(each, self._declared, _as_text) for each in readings]
-        with suppress(msgspec.ValidationError, TypeError, UnicodeError):
-            command = Ingest(self._stage, msgspec.convert(readings, _FLAT))
-            # Only this finds text that is not valid Unicode, or of a class of its own.
-            msgspec.msgpack.encode(command)
+        if command := self._if_flat(readings):
             return command
         if self._keys is None:
             self._keys = key_fields(self._process, self._node)
+        # A device that pads its decimals with zeros is common enough for a quick way of its own.
+        names = {path[0] for path in self._keys}
+        if command := self._if_flat([_without_padding(each, names) for each in readings]):
+            return command
         command, emptied = Ingest(self._stage, []), list[str]()
         for reading in readings:
             try:
@@ -73,6 +74,24 @@ class Ingestion:
         if emptied:
             command.fault, command.failures = command.fault or not_finite(emptied), len(emptied)
         return command
+
+    def _if_flat(self, readings: Sequence[Any]) -> Ingest | None:
+        with suppress(msgspec.ValidationError, TypeError, UnicodeError):
+            command = Ingest(self._stage, msgspec.convert(readings, _FLAT))
+            # Only this finds text that is not valid Unicode, or of a class of its own.
+            msgspec.msgpack.encode(command)
+            return command
+        return None
+
+
+def _without_padding(reading: Any, keys: set[str]) -> Any:
+    if type(reading) is not dict:
+        return reading
+    plain = reading.copy()
+    for name, value in reading.items():
+        if type(value) is WrittenFloat and name not in keys:
+            plain[name] = float(value)
+    return plain
 
 
 def key_fields(process: Process, source: Node) -> set[_Path]:
@@ -125,7 +144,7 @@ def _spellings_of(name: str) -> tuple[_Path, ...]:
 
 
 def _changed(reading: Any, paths: set[_Path], change: Callable[[Any], Any]) -> Any:
-    record = reading if isinstance(reading, Mapping) else {"value": reading}
+    record = reading if isinstance(reading, dict | Mapping) else {"value": reading}
     for path in paths:
         record = _at(record, path, change)
     return record

@@ -1,7 +1,6 @@
 import pytest
 
 from bpmn_iot.readings import ReadingsError, numbers, read_rows
-from bpmn_iot_engine.feel import to_variable
 
 
 @pytest.fixture
@@ -26,7 +25,7 @@ def test_cells_are_typed(saved):
         "RH": "a, b",
         "value": "n/a",
     }
-    assert [type(to_variable(row[name])) for name in ("n", "x", "ok")] == [int, float, bool]
+    assert [type(row[name]) for name in ("n", "x", "ok")] == [int, float, bool]
 
 
 @pytest.mark.parametrize(

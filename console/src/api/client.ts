@@ -64,8 +64,16 @@ function keepDigits(_: string, value: unknown, context?: { source?: string }): u
   return isLong && rawJSON && context?.source ? rawJSON(context.source) : value;
 }
 
+const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
+
+/** A browser without `rawJSON` can only keep the digits as text. */
+function quoteLong(found: string): string {
+  return /^-?\d+$/.test(found) && !Number.isSafeInteger(Number(found)) ? `"${found}"` : found;
+}
+
 export async function call<T>(...details: Parameters<typeof request>): Promise<T> {
-  return JSON.parse(await (await request(...details)).text(), keepDigits);
+  const text = await (await request(...details)).text();
+  return JSON.parse(rawJSON ? text : text.replace(STRING_OR_NUMBER, quoteLong), keepDigits);
 }
 
 export function get<T>(route: string, query: Query = {}): Promise<T> {

@@ -40,6 +40,8 @@ export function withVariables(form: FormData, others: object = {}): string {
 }
 
 function asJson(name: string, text: string): string {
+  // A code such as 12E3 happens to be JSON.
+  if (/^\d+E\d+$/.test(text)) return JSON.stringify(text);
   try {
     JSON.parse(text);
     return text;

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import DecodeError, Raw, json
 
-from .written import NOT_FINITE, Written, float_from
+from .written import NOT_FINITE, Written, json_float
 
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _STRING_OR_NOT_FINITE = re.compile(
@@ -23,7 +23,7 @@ def _encodable(value: object) -> object:
 
 
 # A number that is too large for a float is read as infinity, which `to_variable` refuses by name.
-decode_json = json.Decoder(float_hook=float_from).decode
+decode_json = json.Decoder(float_hook=json_float).decode
 encode_json = json.Encoder(enc_hook=_encodable, decimal_format="number").encode
 
 

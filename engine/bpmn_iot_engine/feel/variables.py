@@ -35,8 +35,11 @@ def to_variable(value: Any, keep_written: bool = False) -> Any:
     with str keys. Anything else raises FeelError, which names where it was found. A `Written`
     number becomes a plain one, unless `keep_written` is set.
     """
-    if type(value) is dict and _is_flat(value):
+    kind = type(value)
+    if kind is dict and _is_flat(value):
         return value.copy()
+    if (kind is float and -inf < value < inf) or (kind is int and _MIN_INT <= value <= _MAX_INT):
+        return value
     return _copy_of(value, _Copying(keep_written, None))
 
 
@@ -137,8 +140,8 @@ def _copy(value: Any, depth: int, copying: _Copying) -> Any:
     if isinstance(value, str):
         return _text(value, copying)
     if isinstance(value, Written):
-        number = _copy(value.number, depth, copying)
-        return value if copying.keep_written and number is value.number else number
+        number = _copy(plain := value.number, depth, copying)
+        return value if copying.keep_written and number is plain else number
     if isinstance(value, dict | list | tuple):
         return _container(value, depth, copying)
     if isinstance(value, int | float | Decimal):

@@ -14,6 +14,8 @@ CODE = re.compile(r"0[0-9]+|[0-9]+E[0-9]+")
 # As C, Python, Java, JavaScript and data loggers write them.
 NOT_FINITE = re.compile(r"[+-]?(?:nan|inf(?:inity)?)", re.IGNORECASE)
 
+_FLOAT_DIGITS = 16
+_SCIENTIFIC = re.compile(r"\.[0-9]*[eE]|[eE][+-]")
 _LONG_AND_WHOLE = re.compile(r"[+-]?[0-9]{16,34}\.0*")
 _NO_BREAK_SPACES = "\u00a0\u2007\u202f"
 _AS_SPACES = str.maketrans(dict.fromkeys(_NO_BREAK_SPACES, " "))
@@ -22,8 +24,13 @@ _AS_SPACES = str.maketrans(dict.fromkeys(_NO_BREAK_SPACES, " "))
 class Written:
     """A number, with the text that it was read from."""
 
+    __slots__ = ()
     text: str
-    number: int | float
+
+    @property
+    def number(self) -> int | float:
+        """The same number, of a plain type."""
+        return self.real  # type: ignore[attr-defined, no-any-return]
 
 
 class WrittenInt(Written, int):
@@ -31,7 +38,7 @@ class WrittenInt(Written, int):
 
 
 class WrittenFloat(Written, float):
-    pass
+    __slots__ = ("text",)
 
 
 def as_written(number: int | float, text: str) -> int | float:
@@ -39,17 +46,30 @@ def as_written(number: int | float, text: str) -> int | float:
     if repr(number) == text:
         return number
     written = WrittenFloat(number) if type(number) is float else WrittenInt(number)
-    written.text, written.number = text, number
+    written.text = text
     return written
 
 
 def float_from(digits: str, text: str | None = None) -> int | float:
     """`digits` has a point or an exponent. `text` is how it was written, if that was otherwise."""
-    number = float(digits)
-    if text is None and repr(number) == digits:
-        return number
-    exact = int(Decimal(digits)) if _LONG_AND_WHOLE.fullmatch(digits) else number
-    return as_written(exact, text or digits)
+    # Nobody writes a code as 1.5E+03.
+    if _SCIENTIFIC.search(digits):
+        return float(digits)
+    number: int | float = float(digits)
+    if _LONG_AND_WHOLE.fullmatch(digits) and number != (whole := Decimal(digits)):
+        number = int(whole)
+    return as_written(number, text or digits)
+
+
+def json_float(text: str) -> int | float:
+    """As `float_from`, but quick. In JSON, a short number can differ only by zeros at its end."""
+    if len(text) > _FLOAT_DIGITS or "e" in text or "E" in text:
+        return float_from(text)
+    if text[-1] != "0" or text[-2] == ".":
+        return float(text)
+    written = WrittenFloat(text)
+    written.text = text
+    return written
 
 
 def plain_copy(value: Any) -> Any:

@@ -6,7 +6,8 @@ from itertools import islice
 from typing import Any
 
 from bpmn_iot_engine.commands import Item, Variables
-from bpmn_iot_engine.feel import Expression, to_variable
+from bpmn_iot_engine.feel import Expression, to_reading, to_variable
+from bpmn_iot_engine.feel.variables import not_finite
 from bpmn_iot_engine.model import Assignment
 from bpmn_iot_engine.streams import model
 from bpmn_iot_engine.streams.columns import column, passing, value_of, verdicts, with_entry
@@ -205,7 +206,10 @@ class Silence(KeyedOperator[Held]):
 
 
 class Custom(KeyedOperator[Held]):
-    """A record on which the function raises is dropped, and leaves the state as it was."""
+    """A record on which the function raises is dropped, and leaves the state as it was.
+
+    A NaN costs only its field. A state that holds one is not kept, since it would spread.
+    """
 
     kind, entry_type, multiplies = "operator", Held, True
 
@@ -222,21 +226,27 @@ class Custom(KeyedOperator[Held]):
         for (time, record), key in zip(items, keys, strict=True):
             entry, given = self.find(key, context), parameters(self.inputs, record, context)
             state = to_variable(entry.value) if entry else {}
+            emptied: list[str] = []
+            spoilt: list[str] = []
             try:
-                records = _records(function(to_variable(record), state, **to_variable(given)))
-                state = to_variable(state)
+                returned = function(to_variable(record), state, **to_variable(given))
+                records, state = _records(returned, emptied), to_reading(state, spoilt)
             except Exception as error:
                 context.fail(f"{self.name} failed: {type(error).__name__}: {error}")
                 continue
             results += [(time, each) for each in records]
-            if state:
+            if emptied:
+                context.fail(not_finite(emptied), len(emptied))
+            if spoilt:
+                context.fail(f"The state was not kept: {spoilt[-1]!r:.80} is NaN or infinite.")
+            elif state:
                 self.entry(key, context).value = state
             elif entry:
                 self.remove(entry, context)
         return results
 
 
-def _records(returned: Any) -> list[Variables]:
+def _records(returned: Any, emptied: list[str]) -> list[Variables]:
     if returned is None:
         return []
     many = isinstance(returned, Iterable) and not isinstance(returned, Mapping | str)
@@ -244,4 +254,4 @@ def _records(returned: Any) -> list[Variables]:
     if len(found) > MAX_EXPANSION or not all(isinstance(each, Mapping) for each in found):
         expected = f"a dict, up to {MAX_EXPANSION:,} of them, or None"
         raise TypeError(f"expected it to return {expected}, found {found[0]!r:.80}")
-    return [to_variable(each) for each in found]
+    return [to_reading(each, emptied) for each in found]
