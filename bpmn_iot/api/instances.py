@@ -112,6 +112,9 @@ class Instance(Summary):
     incidents: list[Incident]
     fragments: list[Part]
     waiting_for: list[str] = Field(description=_WAITING_FOR)
+    duplicates: list[str] = Field(
+        description="The instances that were started for the same key across an edge's cut link."
+    )
 
 
 class HistoryRecord(Reply):
@@ -178,6 +181,7 @@ def get_instance(id: str) -> Instance:
         jobs=found.jobs,
         incidents=found.incidents,
         waiting_for=found.waiting_for,
+        duplicates=found.duplicates,
         fragments=[
             shown(
                 Part,

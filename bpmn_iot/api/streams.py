@@ -20,7 +20,7 @@ _READINGS = {
     "required": True,
     "content": {"application/json": {"schema": {}}},
 }
-_SUMMED = ("dropped", "late", "undecodable", "errors", "evicted", "buffered")
+_SUMMED = ("dropped", "late", "undecodable", "errors", "evicted", "buffered", "waiting")
 
 
 class Counts(Reply):
@@ -33,6 +33,13 @@ class Counts(Reply):
     errors: int
     evicted: int = Field(description="Keys that were forgotten to make room for others.")
     buffered: int
+    waiting: int = Field(description="Firings of start events whose key has a running instance.")
+
+
+class Firing(Reply):
+    key: str
+    since: Time
+    silence: bool
 
 
 class Recent(Reply):
@@ -51,6 +58,7 @@ class Operator(Counts):
     last_error: str | None
     last_error_time: Time | None
     recent: list[Recent] = Field(description="The last records that it emitted, abridged.")
+    waiting_firings: list[Firing] = Field(description="The ten oldest of those that wait.")
 
 
 class Pipeline(Counts):

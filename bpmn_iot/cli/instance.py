@@ -146,6 +146,7 @@ def _show(remote: Remote, found: Json) -> None:
         "Process": lambda _: f"{found['process']}, version {found['version']}",
         "State": "state",
         "Key": "businessKey",
+        "Duplicate of": "duplicates",
         "Called by": "parent",
         "Created": "created",
         "Ended": "ended",

@@ -17,6 +17,7 @@ _COUNTS = {
     "Out": "emitted",
     "Per second": "rate",
     "Buffered": "buffered",
+    "Waiting": "waiting",
     "Dropped": "dropped",
     "Late": "late",
     "Undecodable": "undecodable",
@@ -42,7 +43,7 @@ def list_pipelines(remote: Remote, limit: int) -> None:
 @click.argument("process")
 @remote_command
 def show(remote: Remote, process: str) -> None:
-    """Show each operator's counts, its newest record and its last error."""
+    """Show each operator's counts, its waiting firings, newest record and last error."""
     found = remote.client.get("pipelines", process)
     if remote.as_json:
         emit(found)
@@ -56,6 +57,19 @@ def show(remote: Remote, process: str) -> None:
         if each["recent"]
     ]
     errors = [(e["id"], e["lastErrorTime"], e["lastError"]) for e in operators if e["lastError"]]
+    waiting = [
+        (
+            each["element"],
+            firing["key"],
+            "silence" if firing["silence"] else "reading",
+            firing["since"],
+        )
+        for each in operators
+        for firing in each["waitingFirings"]
+    ]
+    if waiting:
+        say()
+        table(("Start event", "Waits for the instance of key", "Fired on", "Since"), waiting)
     if newest:
         say()
         table(("Operator", "Newest record"), newest, wrap=["Newest record"])

@@ -41,6 +41,8 @@ class Subscription:
     text: tuple[str, ...] = ()
     # Tells its session or group from that of another installation's source of the same name.
     installation: str = ""
+    # When this reader took the source up, if it wants `Batch.published`.
+    resumed: float | None = None
 
     def digest(self, shared: bool) -> str:
         """Hex digits for the name of its session or group. If `shared`, alike for any store."""
@@ -65,6 +67,8 @@ class Batch:
     fault: SensorError | None = None
     # Readings that will never arrive, since the last batch. A gap of unknown size counts as one.
     dropped: int = 0
+    # Empty, or for each record the latest time at which it was published. Infinity is the present.
+    published: list[float] = field(default_factory=list)
 
 
 class Feed(Protocol):

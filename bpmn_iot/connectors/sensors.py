@@ -41,7 +41,7 @@ class Sensors:
         self._devices = dict(devices)
         self._data_dir = data_dir
         self.on_copy: OnCopy | None = None
-        self._now = now
+        self.now = now
         self._lock = Lock()
         # By name and address. Those without a name come from deployed diagrams.
         self._health = {(d.name, d.address): Health(d, now) for d in devices.values()}
@@ -64,7 +64,7 @@ class Sensors:
         def is_fresh(payload: Payload) -> bool:
             try:
                 if task.max_age is not None:
-                    decode(task, payload, self._now())
+                    decode(task, payload, self.now())
             except SensorError as error:
                 return error.code != STALE
             return True
@@ -79,7 +79,7 @@ class Sensors:
             )
             connector.health.connected()
             try:
-                reading = decode(task, payload, self._now())
+                reading = decode(task, payload, self.now())
                 connector.health.count(reads=1)
                 if reading.emptied:
                     connector.health.lost(not_finite(reading.emptied), len(reading.emptied))
@@ -169,9 +169,9 @@ class Sensors:
                 if self._closed:
                     raise SensorError(UNAVAILABLE, "this server is shutting down.")
                 if (health := self._health.get(key)) is None:
-                    health = self._health[key] = Health(device, self._now)
+                    health = self._health[key] = Health(device, self.now)
                 if (connector := self._connectors.get(key)) is None:
-                    connector = self._connectors[key] = open_connector(device, health, self._now)
+                    connector = self._connectors[key] = open_connector(device, health, self.now)
             yield connector
         except SensorError as error:
             if health:

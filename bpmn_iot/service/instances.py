@@ -54,6 +54,7 @@ class Detail:
     incidents: list[Incident]
     # Empty once its version is retired.
     parts: list[Part]
+    duplicates: list[str]
 
     @property
     def waiting_for(self) -> list[str]:
@@ -159,6 +160,7 @@ def detail(server: Server, instance: str) -> Detail:
         views.jobs(states),
         views.incidents(states),
         parts,
+        views.duplicates(states),
     )
 
 

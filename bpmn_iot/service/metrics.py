@@ -25,7 +25,8 @@ from bpmn_iot.store import edges, is_file, losses, nodes, set_aside, work
 from bpmn_iot.store.database import Connection, decode
 from bpmn_iot.streams import service as streams
 from bpmn_iot_engine import codec
-from bpmn_iot_engine.router import BUFFERED, Mark
+from bpmn_iot_engine.queues import Mark
+from bpmn_iot_engine.router import BUFFERED
 from bpmn_iot_engine.streams.losses import LOSS_COUNTERS
 
 # The series of one metric, by process, node or device. The smallest of any more are summed.
@@ -175,7 +176,10 @@ class _Scrape(Collector):
         family = CounterMetricFamily(
             "bpmn_iot_stream_records", "Of the newest version.", labels=["process", "outcome"]
         )
-        for view in streams.pipelines(server, "", MAX_SERIES):
+        views = streams.pipelines(server, "", MAX_SERIES)
+        waiting = [(v.version.process, each.waiting) for v in views for each in v.operators]
+        yield _by("process", "firings_waiting", "Alarms whose key is busy.", waiting)
+        for view in views:
             sources = [each for each in view.operators if each.kind == "source"]
             for outcome in ("received", *LOSS_COUNTERS):
                 counted = sources if outcome == "received" else view.operators

@@ -346,6 +346,11 @@ _TO_CANCEL = """FROM instance WHERE ended IS NULL AND state <> 'CANCEL' AND home
         AND NOT EXISTS (SELECT 1 FROM inbox WHERE address = f.address AND body <> ?))"""
 
 
+# An incident can outlast its instance's end, and its retry needs the version.
+_OF_VERSION = """WHERE process = v.process AND EXISTS (
+    SELECT 1 FROM instance i WHERE i.id = incident.instance AND i.version = v.version)"""
+
+
 def _sweepable(connection: Connection) -> list[tuple[int, int, bool]]:
     """The address ranges of old versions that can be retired, or have instances to cancel."""
     rows = connection.rows(
@@ -353,6 +358,7 @@ def _sweepable(connection: Connection) -> list[tuple[int, int, bool]]:
             EXISTS (SELECT 1 FROM uplink) OR EXISTS (SELECT 1 FROM edge_claim WHERE base = v.base)
             OR EXISTS (SELECT 1 {_ACTIVE}) OR EXISTS (
                 SELECT 1 FROM inbox WHERE address >= v.base AND address < v.beyond AND body <> ?)
+            OR (state = 'draining' AND EXISTS (SELECT 1 FROM incident {_OF_VERSION}))
             OR (state = 'draining' AND EXISTS (SELECT 1 FROM state s
                 WHERE s.key = ? AND s.address >= v.base AND s.address < v.beyond)),
             state = 'closing'
@@ -408,6 +414,11 @@ def retire(connection: Connection, base: int, beyond: int) -> None:
     # "0" is the character after the "/" that a prefix ends in.
     streams = [(prefix, prefix[:-1] + "0") for prefix in map(row_prefix, range(base, beyond))]
     connection.many("DELETE FROM state WHERE key >= ? AND key < ?", streams)
+    connection.rows(
+        "DELETE FROM incident WHERE EXISTS (SELECT 1 FROM instance i "
+        "WHERE i.id = incident.instance AND i.home >= ? AND i.home < ?)",
+        span,
+    )
     for table in ("timer", "inbox", "fragment"):
         connection.rows(f"DELETE FROM {table} WHERE {within}", span)
     connection.rows(

@@ -56,9 +56,13 @@ def _pages(
 
 
 def _still_needed(connection: Connection, instances: Sequence[str]) -> set[str]:
-    """An edge that is away has yet to hear how they ended, and may bring their late tokens."""
+    """An edge that is away has yet to hear how they ended, and may bring their late tokens.
+
+    An incident, too, can outlast its instance's end, and keeps it.
+    """
     rows = connection.rows(
         f"""SELECT id FROM instance i WHERE id IN ({marks(instances)}) AND ({_HAS_KEY}
+            OR EXISTS (SELECT 1 FROM incident WHERE instance = i.id)
             OR (process, version) IN (
                 SELECT process, version FROM fragment WHERE node IN (SELECT name {_AWAY})
                 UNION SELECT process, version FROM process_version
@@ -86,7 +90,7 @@ def _remove_steps(database: Database, condition: str, values: Sequence[object]) 
 
 
 def remove_ended(database: Database, before: float, now: float) -> Iterator[None]:
-    """Their jobs, timers and incidents went when they ended."""
+    """Their jobs and timers went when they ended."""
     for page in _pages(database, "ended", _spans(before, now)):
         if old := {instance for instance, ended in page if ended is not None and ended < before}:
             with database.read() as connection:

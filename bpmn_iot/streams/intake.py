@@ -1,6 +1,7 @@
 """From a device's feed to a source: poll, commit, and only then acknowledge."""
 
 import secrets
+from dataclasses import replace
 from typing import Any
 
 from bpmn_iot.connectors import Feed, SensorError, Sensors, Subscription
@@ -19,7 +20,7 @@ def subscription_of(place: Place, durable: bool) -> Subscription:
     """Its name outlasts versions for as long as they read the same place on the same device."""
     source = place.stage.node.source
     assert source
-    # Two versions may listen at once, and an instance should not hear of what is long past.
+    # Two versions may listen at once, each for its own instances.
     version = f"v{place.unit.fragment.version.number}" if place.serves_instances else None
     name = "/".join(filter(None, (str(place), version, source.device, source.path)))
     return Subscription(
@@ -28,7 +29,7 @@ def subscription_of(place: Place, durable: bool) -> Subscription:
         source.address,
         source.path,
         source.interval,
-        durable and not version,
+        durable,
         text=source.text,
     )
 
@@ -38,6 +39,8 @@ class Intake(Worker):
         super().__init__(site, place)
         self._sensors, self.subscription = sensors, subscription_of(place, durable)
         self._ingestion = Ingestion(place)
+        if place.serves_instances:
+            self.subscription = replace(self.subscription, resumed=sensors.now())
 
     def work(self) -> None:
         # From here on, a batch that the lane's last server still had under way is refused.
@@ -67,6 +70,9 @@ class Intake(Worker):
                 command = self._ingestion.command(batch.records)
                 command.undecodable += batch.undecodable
                 command.dropped = batch.dropped
+                # Once a record has been left out, the times fit no longer, and all count as new.
+                if len(batch.published) == len(command.readings):
+                    command.published = batch.published
                 if batch.fault:
                     command.fault = str(batch.fault)
                     command.failures += batch.failures

@@ -20,6 +20,8 @@ from bpmn_iot_engine.streams.state import Counters, overview_key
 from bpmn_iot_engine.streams.unit import require_room
 
 MAX_PUSHED = 10_000
+# Seconds. A client that starts an instance and then pushes a reading expects it to be heard.
+_LEEWAY = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +115,8 @@ def push(server: Server, device: str, readings: Sequence[Any]) -> Pending | None
                 raise Invalid("invalid-readings", command.fault)
             # It may wait in an inbox, after the sender has been told that it is safe.
             command.admitted = True
+            if Place(unit, stage).serves_instances:
+                command.published = [server.clock.now() + _LEEWAY] * len(command.readings)
             orders.append((unit.address, command))
     if not orders:
         raise NotFound("source-not-found", f"No deployed source reads the device {device!r}.")

@@ -463,12 +463,9 @@ class Withdraw(Tagged):
 
 
 class Recall(Tagged):
-    """A new version of a sensor start event asks a router for the firings that wait there."""
+    """A new version of a sensor start event asks a router which firings wait there."""
 
     name: str
-    address: int
-    # The trigger that is to judge them anew, if there is one.
-    stage: str | None = None
 
 
 class StreamCommand(Aging):

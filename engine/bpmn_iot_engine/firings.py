@@ -10,7 +10,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from bpmn_iot_engine.commands import Firing, Handover, Item, Message, Recall, Waiting
+from bpmn_iot_engine.commands import Firing, Message, Waiting
 from bpmn_iot_engine.queues import Queue, QueueLink, label
 from bpmn_iot_engine.turn import States, Turn
 
@@ -34,7 +34,7 @@ class WaitingFirings:
             link.message = replace(message, firing=link.message.firing)
         else:
             self._queue.add(row, message)
-            self._report()
+            self.report()
 
     def withdraw(self, keys: Iterable[str], silence: bool) -> None:
         if self._queue:
@@ -50,29 +50,17 @@ class WaitingFirings:
         oldest = sorted(rows, key=lambda row: _firing(links[row]).since)[:1]
         return next(iter(self._remove(oldest)), None)
 
-    def recall(self, command: Recall) -> None:
-        """A trigger that starts empty would never withdraw them, so it gets their records back."""
-        if command.stage is not None:
-            rows = [row for row, link in self._queue if not _firing(link).silence]
-            items: list[Item] = [
-                (round(self._turn.now * 1e6), record)
-                for message in self._remove(rows)
-                for record in message.variables.values()
-            ]
-            if items:
-                self._turn.sends.append((command.address, Handover({command.stage: items})))
-        self._report()
-
     def _row(self, key: str, silence: bool) -> str:
         return label("firing", self._name, key, silence)
 
     def _remove(self, rows: list[str]) -> list[Message]:
         messages = [message for row in rows if (message := self._queue.remove(row).message)]
         if messages:
-            self._report()
+            self.report()
         return messages
 
-    def _report(self) -> None:
+    def report(self) -> None:
+        """Tell the newest version's source."""
         catalog = self._turn.catalog
         router = f"{'edge' if catalog.edge else 'cluster'}{self._address}"
         oldest = [_firing(link) for _, link in islice(self._queue, NAMED)]

@@ -33,8 +33,7 @@ from bpmn_iot_engine.commands import (
 from bpmn_iot_engine.errors import Full
 from bpmn_iot_engine.firings import WaitingFirings
 from bpmn_iot_engine.holds import HeldKey
-from bpmn_iot_engine.queues import Mark as Mark
-from bpmn_iot_engine.queues import Queue, QueueLink, label
+from bpmn_iot_engine.queues import Mark, Queue, QueueLink, label
 from bpmn_iot_engine.refusals import size_of, turn_away
 from bpmn_iot_engine.turn import States, Turn
 
@@ -97,7 +96,7 @@ class Router:
             case Withdraw():
                 channel(command.name, command.keys[0]).withdraw(command)
             case Recall():
-                WaitingFirings(self.address, states, turn, command.name).recall(command)
+                WaitingFirings(self.address, states, turn, command.name).report()
             case Release():
                 channel(command.name, command.key).release(command)
             case Broadcast():

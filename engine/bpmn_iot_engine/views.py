@@ -55,6 +55,11 @@ def incidents(states: Sequence[InstanceState]) -> list[Incident]:
     return [incident for state in states for incident in state.incidents.values()]
 
 
+def duplicates(states: Sequence[InstanceState]) -> list[str]:
+    """The instances that were started for the same key during an outage of an edge's link."""
+    return [other for state in states for other in state.duplicates]
+
+
 def active(states: Sequence[InstanceState]) -> list[str]:
     """The activities and events that hold a token."""
     found = (

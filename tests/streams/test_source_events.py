@@ -4,40 +4,12 @@ import pytest
 
 from support.pipelines import deployed, flows, iot, lanes, package, timed
 from support.snippets import element, model
-
-HOT = iot("trigger", condition="value > 30")
-
-
-def event(kind, id, *extensions, attributes="", **settings):
-    source = iot("source", device=id, time="t", **settings)
-    inside = "<conditionalEventDefinition><condition/></conditionalEventDefinition>"
-    return element(kind, source + "".join(extensions), attributes, inside, id)
-
-
-def starting(*extensions, work="act", **settings):
-    start = event("startEvent", "alarm", *extensions, **settings)
-    return model(start + element("userTask", id=work) + flows(f"alarm {work}"))
-
-
-def waiting(*extensions, after="after", split="", **settings):
-    catch = event("intermediateCatchEvent", "wait", *extensions, **settings)
-    nodes = element("startEvent", id="s") + catch + element("task", id=after)
-    return model(split + nodes + flows(f"s wait {after}"))
-
-
-def finish_all(engine):
-    for instance in engine.instances():
-        for job in instance.jobs:
-            engine.complete(job.id)
+from support.source_events import HOT, event, finish_all, started, starting, waiting
 
 
 @pytest.fixture(params=["memory", "store"])
 def store(request, tmp_path):
     return tmp_path / "state.db" if request.param == "store" else None
-
-
-def started(engine):
-    return [instance.variables["alarm"]["value"] for instance in engine.instances()]
 
 
 def test_a_repeated_reading_opens_no_duplicate_at_once_or_later(store):

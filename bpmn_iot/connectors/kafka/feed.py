@@ -4,6 +4,7 @@ The position, which commits with the results, decides where reading goes on. The
 follow it, for tools that show lag and for a redeployment that has no position.
 """
 
+import math
 import time
 from typing import Any
 
@@ -49,6 +50,7 @@ class KafkaFeed(ThreadedFeed[Message | Cursors]):
         self._taken = self._acknowledged = stored
         # Where it began, in the partitions that had no position.
         self._began: dict[int, int] = {}
+        self._resumed = subscription.resumed
         super().__init__(health)
 
     def listen(self) -> None:
@@ -91,6 +93,10 @@ class KafkaFeed(ThreadedFeed[Message | Cursors]):
                 if key:
                     record.setdefault("key", key.decode(errors="backslashreplace"))
             batch.records += records
+            if self._resumed is not None:
+                # It is by the producer's clock, so it is trusted only for what was there before.
+                sent = message.timestamp()[1] / 1000
+                batch.published += [sent if 0 < sent < self._resumed else math.inf] * len(records)
         batch.receipt = self._taken = self._taken | cursors_after(since)
         batch.position = position_of(self._taken, self._topic)
         return batch

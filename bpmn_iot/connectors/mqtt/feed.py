@@ -9,6 +9,7 @@ The position says that a subscription was made, and at which QoS. So this feed, 
 server's, can tell when messages went by unkept. It counts that, and asks for the retained ones.
 """
 
+import math
 import time
 from collections import deque
 from threading import Lock
@@ -77,6 +78,9 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
         # Messages were missed, and the retained ones have not been asked for since.
         self._has_gap = False
         self._warned: set[str] = set()
+        # Up to this number, the messages are those that the broker held when this feed began.
+        self._resumed, self._last_kept, self._is_first_try = subscription.resumed, 0, True
+        self._is_new, self._has_answer = not self._granted, False
         self._lock = Lock()
         self._link: Link | None = None
         self._received = self._taken = self._committed = 0
@@ -100,12 +104,15 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
                 link.close(drop_session=self.closed.is_set() and not self._durable)
         except OSError as error:
             raise failure(error, self._device.host, PATIENCE) from None
+        finally:
+            self._is_first_try = False
 
     def batch_of(self, messages: list[PublishPacket]) -> Batch:
+        first = self._taken + 1
         self._taken += len(messages)
         batch = Batch(position=self._granted or None, receipt=self._taken)
         matches: dict[str, tuple[str, list[str]] | None] = {}
-        for message in messages:
+        for number, message in enumerate(messages, first):
             if (sent_to := message.topic) not in matches:
                 matches[sent_to] = self._match(sent_to)
             # The session may still hold messages for a filter that has been replaced.
@@ -123,7 +130,16 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
                 if message.retain:
                     record["retained"] = True
             batch.records += records
+            if self._resumed is not None:
+                batch.published += [self._published(number, message, self._resumed)] * len(records)
         return batch
+
+    def _published(self, number: int, message: PublishPacket, resumed: float) -> float:
+        """MQTT carries no time. What may have come during a broken connection counts as new."""
+        if message.retain and self._is_new:
+            return 0
+        is_kept = number <= self._last_kept or (message.retain and self._is_first_try)
+        return resumed if is_kept else math.inf
 
     def acknowledge(self, batch: Batch) -> None:
         with self._lock:
@@ -164,7 +180,7 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
             )
         is_whole = terms.session_present and self._granted.get("qos") != 0
         if self._granted and not (is_whole or self._has_gap):
-            self._has_gap = True
+            self._has_gap, self._is_new = True, False
             why = "keeps nothing at QoS 0" if terms.session_present else "has lost the session"
             self.lost(
                 f"the broker {why}, so messages on {self._filter!r} may have been missed. "
@@ -222,10 +238,13 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
                     else:
                         any_at_qos_0 = True
                     self._received += 1
+                    if self._is_first_try and not self._has_answer:
+                        self._last_kept = self._received
                     size += len(packet.payload)
                     fresh.append(packet)
                 elif type(packet) is SubAckPacket:
                     answer = packet
+                    self._has_answer = True
             self._send_acknowledgements()
         try:
             if answer:

@@ -121,6 +121,7 @@ export interface Instance extends InstanceSummary {
   incidents: Incident[];
   fragments: (Fragment & { hasTokens: boolean; stale: boolean })[];
   waitingFor: string[];
+  duplicates: string[];
 }
 
 export interface HistoryRecord {

@@ -4,7 +4,7 @@ import type { Mark } from "../diagram/surface";
 import { Viewer } from "../diagram/Viewer";
 import { go, link, type Route } from "../route";
 import { number } from "../ui/format";
-import { Await, Badge, Card, Empty, NodeLink, Page } from "../ui/layout";
+import { Await, Badge, Card, Empty, NodeLink, Page, Time } from "../ui/layout";
 import { Select } from "../ui/Select";
 import { Table } from "../ui/Table";
 import { Chart, numericFields, useCollected } from "./Chart";
@@ -17,6 +17,7 @@ const COUNTS = {
   Received: ({ received }: Counts) => number(received),
   Emitted: ({ emitted }: Counts) => number(emitted),
   Buffered: ({ buffered }: Counts) => number(buffered),
+  Waiting: ({ waiting }: Counts) => loss(waiting),
   Dropped: ({ dropped, undecodable }: Counts) => loss(dropped + undecodable),
   Late: ({ late }: Counts) => loss(late),
   Evicted: ({ evicted }: Counts) => loss(evicted),
@@ -63,6 +64,7 @@ export function PipelineView({ id, query }: Route & { id: string }) {
         {(pipeline) => (
           <>
             <Viewer process={id} version={pipeline.version} marks={marksOf(pipeline)} />
+            <WaitingFirings {...pipeline} />
             <Values pipeline={pipeline} query={query} />
             <Card title="Operators">
               <Table
@@ -82,6 +84,29 @@ export function PipelineView({ id, query }: Route & { id: string }) {
         )}
       </Await>
     </Page>
+  );
+}
+
+/** The alarms that will start an instance once the one that holds their key has ended. */
+function WaitingFirings({ waiting, operators }: Pipeline) {
+  const rows = operators.flatMap(({ name, element, waitingFirings }) =>
+    waitingFirings.map((firing) => ({ ...firing, event: name || element })),
+  );
+  if (!rows.length) return null;
+  return (
+    <Card title="Waiting for their key's instance to end">
+      <Table
+        rows={rows}
+        id={({ event, key, silence }) => `${event} ${key} ${silence}`}
+        columns={{
+          "Start event": (each) => each.event,
+          Key: (each) => each.key,
+          "Fired on": (each) => (each.silence ? "silence" : "a reading"),
+          Since: (each) => <Time at={each.since} />,
+        }}
+      />
+      {waiting > rows.length && <p class="note">These are the oldest of {number(waiting)}.</p>}
+    </Card>
   );
 }
 

@@ -91,6 +91,13 @@ export interface Counts {
   errors: number;
   evicted: number;
   buffered: number;
+  waiting: number;
+}
+
+export interface Firing {
+  key: string;
+  since: string;
+  silence: boolean;
 }
 
 export interface Recent {
@@ -107,6 +114,7 @@ export interface Operator extends Counts {
   node: string | null;
   lastError: string | null;
   recent: Recent[];
+  waitingFirings: Firing[];
 }
 
 export interface Pipeline extends Counts {

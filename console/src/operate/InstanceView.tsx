@@ -129,7 +129,7 @@ function marksOf(surface: Surface, instance: Instance, history: HistoryRecord[])
 
 /** Whatever keeps the instance, or news of it, from going on. */
 function Holdups({ instance, nameOf }: { instance: Instance; nameOf: NameOf }) {
-  const { incidents, fragments, waitingFor, ended } = instance;
+  const { incidents, fragments, waitingFor, duplicates, ended } = instance;
   const retry = (id: string) =>
     command("The step is retried.", "POST", path`incidents/${id}/retry`);
   const stale = new Set(fragments.flatMap((each) => (each.stale ? (each.node ?? []) : [])));
@@ -152,6 +152,15 @@ function Holdups({ instance, nameOf }: { instance: Instance; nameOf: NameOf }) {
             {name || lane} has no server: {reason}
           </p>
         ))}
+      {duplicates.map((other) => (
+        <p key={other} class="notice warn">
+          While an edge's link was cut,{" "}
+          <a class="id" href={link("instances", other)}>
+            {other}
+          </a>{" "}
+          was started for the same key. The key stays held until both have ended.
+        </p>
+      ))}
       {waitingFor.length > 0 && (
         <p class="notice warn">Waiting for {waitingFor.join(", ")} to confirm the last command.</p>
       )}

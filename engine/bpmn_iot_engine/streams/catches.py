@@ -41,7 +41,9 @@ class CatchSource(Source):
         items: list[Item] = []
         for moment, run in groupby(zip(published, command.readings, strict=True), itemgetter(0)):
             for time, record in self.admit([each for _, each in run], command.replay, context):
-                observed = _latest_meant(time) if has_own_times else micros(moment)
+                observed = (
+                    _latest_meant(time) if has_own_times else micros(min(moment, context.turn.now))
+                )
                 context.state.observed = observed / SECOND
                 items.append((time if self._has_window else observed, record))
         return items

@@ -16,10 +16,15 @@ from bpmn_iot_engine.feel import Expression
 from bpmn_iot_engine.model import MessageEvent, Node
 from bpmn_iot_engine.router import ROUTER_ADDRESSES, router_for
 from bpmn_iot_engine.streams import model
+from bpmn_iot_engine.streams.columns import verdicts
 from bpmn_iot_engine.streams.context import Context, Items
 from bpmn_iot_engine.streams.events import Fire
 from bpmn_iot_engine.streams.keys import key_text, keyed
 from bpmn_iot_engine.streams.operators import Silence, Trigger
+from bpmn_iot_engine.streams.state import overview_key
+
+# By then the routers have told a new version what waits.
+_RECALL_SECONDS = 10
 
 
 class Start(Fire):
@@ -29,17 +34,17 @@ class Start(Fire):
         super().__init__(node, key)
         assert node.source and isinstance(node.events[0], MessageEvent)
         self.name = node.events[0].name
-        self._only_key = node.source.device or node.id
+        self._only_key, self._stage = node.source.device or node.id, f"{node.id}#event"
 
     def begin(self, context: Context) -> None:
-        if not self.has_trigger:
-            self.recall(None, context)
-
-    def recall(self, trigger: str | None, context: Context) -> None:
-        """Ask for the firings that an earlier version has left waiting."""
+        """An earlier version may have left firings waiting."""
         if context.fragment.version.number > 1:
-            recall = Recall(self.name, context.fragment.address, trigger)
-            context.turn.sends += [(router, recall) for router in ROUTER_ADDRESSES]
+            context.turn.sends += [(router, Recall(self.name)) for router in ROUTER_ADDRESSES]
+
+    def waits_since(self, moment: float, context: Context) -> bool:
+        """Whether a firing from then or before is waiting."""
+        stages = context.states.get(overview_key(context.fragment.address)).stages
+        return any(each.oldest[0].since <= moment for each in stages[self._stage].waiting.values())
 
     def fire(self, items: Items, context: Context, silence: bool = False) -> None:
         """Of a key's firings in one step, the first may start an instance and the last may wait."""
@@ -73,7 +78,8 @@ class StartTrigger(Trigger):
 
     def begin(self, context: Context) -> None:
         super().begin(context)
-        self._start.recall(context.stage, context)
+        if context.fragment.version.number > 1:
+            context.state.began = context.turn.now
 
     def process(self, items: Items, context: Context) -> Items:
         items, keys = keyed(self.key, items, context)
@@ -83,8 +89,21 @@ class StartTrigger(Trigger):
         fired = super().process(items, context)
         self._start.fire(fired, context)
         latched += keyed(self.key, fired, context)[1]
-        self._start.withdraw((key for key in latched if not self.find(key, context)), context)
+        latched += self._unlatched_resets(items, keys, context)
+        cleared = (key for key in dict.fromkeys(latched) if not self.find(key, context))
+        self._start.withdraw(cleared, context)
         return fired
+
+    def _unlatched_resets(self, items: Items, keys: list[Any], context: Context) -> list[Any]:
+        """It has no latch for what another trigger has left waiting, so any reset may count."""
+        if (began := context.state.began) is None:
+            return []
+        is_known = context.turn.now > began + _RECALL_SECONDS
+        if is_known and not self._start.waits_since(began, context):
+            return []
+        reset = self.settings.reset
+        found = verdicts(reset or self.settings.condition, items, context)
+        return [key for key, verdict in zip(keys, found, strict=True) if verdict is bool(reset)]
 
 
 class StartSilence(Silence):

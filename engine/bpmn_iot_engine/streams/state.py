@@ -183,6 +183,8 @@ class StageState(Record):
     observed: float | None = None
     # Of an event's trigger: records have lacked some of its names, so the instances judge them.
     needs_variables: bool = False
+    # Of a start event's trigger: when it started empty in place of an earlier version's.
+    began: float | None = None
     # Of a start event: what each router has last said of the firings that wait there.
     waiting: dict[str, Waiting] = field(default_factory=dict)
 

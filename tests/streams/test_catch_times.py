@@ -1,0 +1,90 @@
+"""An event's source is durable, and a wait hears only what was observed after it began."""
+
+import time
+from contextlib import closing
+
+import pytest
+
+from bpmn_iot import Engine, VirtualClock
+from bpmn_iot.connectors import Device, Sensors
+from support.brokers import Kafka, Mosquitto
+from support.pipelines import figures, iot, package
+from support.servers import LocalServer, wait_until
+from support.source_events import HOT, guarded, waiting
+
+
+@pytest.fixture
+def plant():
+    with closing(Sensors({}, None, time.time)) as sensors:
+        yield sensors
+
+
+def devices(address, **options):
+    return {"hot": Device("hot", address, options=options)}
+
+
+def heard(engine, count):
+    wait_until(lambda: figures(engine, "hot").received >= count)
+
+
+def subscribed(engine, plant, address):
+    def is_heard():
+        plant.write([{"value": 0}], address=address, path="stop")
+        return figures(engine, "hot").received
+
+    wait_until(is_heard)
+
+
+@pytest.mark.parametrize("broker", ["mqtt", "kafka"])
+def test_what_came_during_downtime_reaches_only_the_waits_from_before(tmp_path, plant, broker):
+    with Mosquitto(tmp_path) if broker == "mqtt" else Kafka() as peer:
+        if broker == "kafka":
+            peer.create("stop")
+        with Engine(tmp_path / "state.db", devices=devices(peer.address)) as engine:
+            engine.deploy(package(guarded(HOT, path="stop", time=None)))
+            subscribed(engine, plant, peer.address)
+            before = engine.start("p").id
+        plant.write([{"value": 35}], address=peer.address, path="stop")
+        with Engine(tmp_path / "state.db", devices=devices(peer.address)) as engine:
+            after = engine.start("p")
+            wait_until(lambda: engine.instance(before).state == "COMPLETED")
+            assert after.state == "RUNNING"
+            plant.write([{"value": 36}], address=peer.address, path="stop")
+            wait_until(lambda: after.state == "COMPLETED")
+            assert after.variables["hot"]["value"] == 36
+
+
+def test_a_retained_message_is_from_before_any_wait(tmp_path):
+    with Mosquitto(tmp_path) as broker:
+        with closing(Sensors(devices(broker.address, retain=True), None, time.time)) as plant:
+            plant.write([{"value": 35}], device="hot", path="stop")
+        with Engine(devices=devices(broker.address, start_with_retained=True)) as engine:
+            with engine.batch():
+                engine.deploy(package(guarded(HOT, path="stop", time=None)))
+                instance = engine.start("p")
+            heard(engine, 1)
+            assert instance.state == "RUNNING"
+
+
+@pytest.mark.parametrize("window", ["", iot("window", {"value": "last(value)"}, size=1)])
+def test_a_readings_own_time_decides_and_an_older_one_is_counted(tmp_path, window):
+    clock, pushing = VirtualClock(1_800_000_000.5), {"wait": Device("wait", "push:")}
+    with LocalServer(tmp_path / "state.db", clock=clock, devices=pushing) as server:
+        server.deploy(waiting(window, HOT))
+        instance = server.start("p")
+        wait_until(lambda: server.instance(instance)["active"])
+        server.client.post("devices", "wait", "readings", t=1_799_999_999, value=35)
+        wait_until(lambda: server.client.get("pipelines", "p")["late"] == 1)
+        assert server.instance(instance)["state"] == "RUNNING"
+        # The device counts whole seconds, and this one has not ended.
+        server.client.post("devices", "wait", "readings", t=1_800_000_000, value=36)
+        wait_until(lambda: server.instance(instance)["state"] == "COMPLETED")
+
+
+def test_a_clock_that_is_set_back_leaves_no_wait_deaf(tmp_path):
+    with Engine(tmp_path / "state.db", VirtualClock(7200)) as engine:
+        engine.deploy(package(waiting(HOT, time=None)))
+        instance = engine.start("p").id
+    with Engine(tmp_path / "state.db", VirtualClock(3600)) as engine:
+        engine.feed("wait", [{"value": 35}])
+        assert engine.instance(instance).state == "COMPLETED"
