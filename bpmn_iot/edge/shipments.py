@@ -94,6 +94,7 @@ class _Intake:
         self._mirrored = {each.address for each in territory.view.fragments}
         self._is_rejoining = diverged.is_uploading(connection, territory.edge)
         self.has_uploaded = False
+        self._processes = {each.process for each in territory.view.fragments}
         # How many items, by the reason.
         self.passed_over: Counter[str] = Counter()
 
@@ -180,6 +181,9 @@ class _Intake:
                 if home_of(command.called) in self._territory.live:
                     self._require_own(home_of(command.called), what)
             case c.CalledEscalated() | c.CalledSignalled() | c.TurnedAway() | c.Faults():
+                pass
+            case c.Inherit() | c.Ingest() if target.version.process in self._processes:
+                # From a replaced version to one that this edge may have no part in.
                 pass
             case _ if address not in self._mirrored:
                 raise _PassedOver(f"{what} is for a process that {self._edge} has no part in.")

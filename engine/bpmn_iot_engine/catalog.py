@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from zlib import crc32
 
-from bpmn_iot_engine.commands import Caller, Command, Create, Handover, Header, Variables
+from bpmn_iot_engine.commands import Caller, Command, Create, Handover, Header, Inherit, Variables
 from bpmn_iot_engine.edge_router import EdgeRouter, Locality
 from bpmn_iot_engine.errors import Conflict, NotFound
 from bpmn_iot_engine.feel import FeelError
@@ -21,6 +21,7 @@ from bpmn_iot_engine.model import ConditionalEvent, MessageEvent, Node, SignalEv
 from bpmn_iot_engine.router import ROUTER_ADDRESSES, Router
 from bpmn_iot_engine.scripts.queue import ScriptQueue, is_queue
 from bpmn_iot_engine.state import Job
+from bpmn_iot_engine.streams.leftovers import records_in
 from bpmn_iot_engine.streams.unit import StreamUnit
 from bpmn_iot_engine.suggestions import did_you_mean
 from bpmn_iot_engine.turn import Functions, States, Turn, Unit
@@ -121,7 +122,7 @@ class _Retired:
             turn.lose(
                 "version-retired", "", f"The start of instance {command.instance} was {gone}."
             )
-        elif isinstance(command, Handover) and (count := sum(map(len, command.records.values()))):
+        elif isinstance(command, Handover | Inherit) and (count := records_in(command)):
             turn.lose("version-retired", "", f"{count:,} records were {gone}.", count)
 
 

@@ -30,7 +30,7 @@ class Leftovers:
         """`unread` are the commands that wait for its lanes."""
         self._process = version.process
         # Acknowledged records that have yet to reach an end.
-        self.records = sum(map(_records_in, unread))
+        self.records = sum(map(records_in, unread))
         # By element: the keys that have an open window, a latched trigger or the like.
         self._keys: dict[str, int] = {}
         for unit in version.streams:
@@ -69,7 +69,7 @@ def _waiting(count: int) -> str:
     return f"{count:,} acknowledged {'record is' if count == 1 else 'records are'} waiting"
 
 
-def _records_in(command: c.Command) -> int:
+def records_in(command: c.Command) -> int:
     if isinstance(command, c.Handover | c.Inherit):
         return sum(map(len, command.records.values()))
     return len(command.readings) if isinstance(command, c.Ingest) else 0

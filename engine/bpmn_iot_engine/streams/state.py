@@ -221,6 +221,8 @@ class Succession(Record):
     flows: list[FlowEnds] = field(default_factory=list)
     # The stages that will emit nothing more.
     done: list[str] = field(default_factory=list)
+    # The changed stages whose rows are being deleted, each with the key of the last.
+    discarding: dict[str, str] = field(default_factory=dict)
     is_stranded: bool = False
 
 

@@ -14,10 +14,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from bpmn_iot_engine import commands as c
 from bpmn_iot_engine.errors import Conflict, Full
 from bpmn_iot_engine.model import GATEWAYS
-from bpmn_iot_engine.streams import ages, figures, losses
+from bpmn_iot_engine.streams import ages, figures, inheritance, losses
 from bpmn_iot_engine.streams.buffers import BACKLOG, Waiting
 from bpmn_iot_engine.streams.catches import CatchSource
 from bpmn_iot_engine.streams.columns import passing, verdicts
@@ -35,6 +37,7 @@ from bpmn_iot_engine.streams.state import (
     overview_key,
     row_prefix,
 )
+from bpmn_iot_engine.streams.succession import Departure
 from bpmn_iot_engine.turn import States, Turn
 
 if TYPE_CHECKING:
@@ -46,10 +49,13 @@ ACCEPTED = "accepted"
 # The share of a stage that multiplies records. It is checked after every few that it takes.
 MAX_MADE_PER_STEP = 100_000
 _FEW = 40
+# The readings that a source keeps until it has its state from the version before.
+MAX_DEFERRED = 100_000
 
 
 def require_room(source: Stage, state: StageState) -> None:
-    if source.buffer.overflow == "block" and state.buffered >= source.buffer.size:
+    is_full = source.buffer.overflow == "block" and state.buffered >= source.buffer.size
+    if is_full or state.outstanding >= MAX_DEFERRED:
         message = f"The buffers after {source.id!r} are full. Send the readings again later."
         raise Full("stream-blocked", message)
 
@@ -77,17 +83,19 @@ class StreamUnit:
         is_timer = type(inner) is c.FireTimer and inner.key.startswith(self._prefix)
         if not (is_timer or isinstance(inner, c.StreamCommand)):
             return self.fragment.step(states, command, turn)
-        step = _Step(self, states, turn, inner.origin if isinstance(inner, c.Aging) else None)
+        step = Step(self, states, turn, inner.origin if isinstance(inner, c.Aging) else None)
         if type(command) is c.Quarantine:
             step.give_up(inner, command.error)
         else:
             step.take(command)
             step.pump()
         step.end()
-        return ACCEPTED
+        return ACCEPTED if step.is_accepted else None
 
 
-class _Step:
+class Step:
+    """One command's way through the stages of a lane."""
+
     def __init__(
         self, unit: StreamUnit, states: States, turn: Turn, origin: c.Origin | None = None
     ) -> None:
@@ -97,12 +105,14 @@ class _Step:
         self.opened: dict[Stage, tuple[Context, Waiting]] = {}
         self.mail: dict[int, c.Handover] = {}
         self.made: dict[Stage, int] = {}
+        self.is_accepted = True
         self.overview: Overview = states.get(overview_key(unit.address))
         if self.overview is None:
             self.overview = Overview({name: StageState() for name in unit.stages})
             states[overview_key(unit.address)] = self.overview
-            for stage in unit.stages.values():
-                stage.operator.begin(self.open(stage)[0])
+            inheritance.begin(self)
+        succession = self.overview.succession
+        self.departure = Departure(self, succession) if succession else None
 
     def open(self, stage: Stage) -> tuple[Context, Waiting]:
         if stage not in self.opened:
@@ -113,8 +123,16 @@ class _Step:
         return self.opened[stage]
 
     def take(self, command: c.Command) -> None:
-        stages = self.unit.stages
+        stages, departure = self.unit.stages, self.departure
+        if self.overview.inheritance and inheritance.defer(self, command):
+            return
         match command:
+            case c.Ingest() | c.Attach() if departure and departure.has_left(stages[command.stage]):
+                self.is_accepted = departure.forward_readings(command)
+            case c.Replaced():
+                self.departure = Departure.begin(self, command)
+            case c.Inherit():
+                inheritance.receive(self, command)
             case c.Ingest():
                 self._ingest(stages[command.stage], command)
             case c.Attach():
@@ -125,9 +143,12 @@ class _Step:
                     state = self.overview.stages[name]
                     state.outstanding = max(state.outstanding - count, 0)
                 for name, items in command.records.items():
-                    self._receive(stages[name], items, None)
+                    self.receive(stages[name], items, None)
                 for name in command.ended:
                     self.overview.stages[name].ended = [name]
+                if command.closed:
+                    closed = {*self.overview.closed_inlets, *command.closed}
+                    self.overview.closed_inlets = sorted(closed)
             case c.DropOldest():
                 self.open(stages[command.stage])[1].drop_oldest(command.chunk, command.share)
             case c.Answers():
@@ -140,12 +161,21 @@ class _Step:
                 context = self.open(stages[command.stage])[0]
                 context.counters.late += command.late
                 context.fail(command.message, command.errors)
-            case c.FireTimer():
+            case c.FireTimer() if self._may_wake(self._stage_of(command)):
                 stage = self._woken(command)
                 self._emit(stage, stage.operator.wake(self.open(stage)[0]))
 
+    def _stage_of(self, timer: c.FireTimer) -> Stage:
+        return self.unit.stages[timer.key[len(row_prefix(self.unit.address)) : -1]]
+
+    def _may_wake(self, stage: Stage) -> bool:
+        """If it may not, its state keeps the time. Whoever goes on from that sets the timer."""
+        if inheritance.is_waiting(stage, self.overview.inheritance):
+            return False
+        return not self.departure or self.departure.may_wake(stage)
+
     def _woken(self, timer: c.FireTimer) -> Stage:
-        stage = self.unit.stages[timer.key[len(row_prefix(self.unit.address)) : -1]]
+        stage = self._stage_of(timer)
         self.overview.stages[stage.id].due = None
         return stage
 
@@ -174,7 +204,7 @@ class _Step:
         if command.ended:
             state.ended = [stage.id]
 
-    def _receive(self, stage: Stage, items: Items, origins: ages.Origins | None) -> None:
+    def receive(self, stage: Stage, items: Items, origins: ages.Origins | None) -> None:
         self.open(stage)[1].add(items)
         for count, origin in origins or [(len(items), self.arrival)]:
             via_edge = origin.via_edge or self.arrival.via_edge
@@ -194,7 +224,7 @@ class _Step:
                 if command.session:
                     context.state.position = command.position
             case c.Handover():
-                self.take(c.Handover(credits=command.credits, ended=command.ended))
+                self.take(replace(command, records={}))
                 for name, items in command.records.items():
                     self.open(stages[name])[0].fail(message, len(items))
                     self._credit(stages[name], len(items))
@@ -204,6 +234,10 @@ class _Step:
                 )
             case c.FireTimer():
                 self.open(self._woken(command))[0].fail(message)
+            case c.Inherit():
+                for name, items in command.records.items():
+                    self.open(stages[name])[0].fail(message, len(items))
+                self.take(c.Inherit(is_last=True))
 
     def pump(self) -> None:
         saved, moved = self.overview.stages, True
@@ -215,6 +249,10 @@ class _Step:
 
     def _advance(self, stage: Stage) -> bool:
         """Return whether any record moved."""
+        if self.departure and self.departure.has_stopped(stage):
+            return self.departure.forward(stage)
+        if self.overview.inheritance and inheritance.is_waiting(stage, self.overview.inheritance):
+            return False
         context, waiting = self.open(stage)
         state, operator = context.state, stage.operator
         count = len(waiting) and self._allowance(stage, len(waiting), state)
@@ -225,7 +263,7 @@ class _Step:
             count = self._multiply(stage, count)
         elif items := waiting.take(count):
             if isinstance(operator, Outlet):
-                letter = self._letter(operator)
+                letter = self.letter(operator)
                 letter.records.setdefault(operator.other_end, []).extend(items)
                 state.outstanding += count
             elif isinstance(operator, Call):
@@ -269,7 +307,7 @@ class _Step:
                 count = min(count, room)
         return max(count, 0)
 
-    def _letter(self, crossing: Crossing) -> c.Handover:
+    def letter(self, crossing: Crossing) -> c.Handover:
         return self.mail.setdefault(crossing.peer, c.Handover())
 
     def _credit(self, stage: Stage, count: int) -> None:
@@ -278,7 +316,7 @@ class _Step:
         assert isinstance(inlet, Inlet)
         state.outstanding += count
         if state.outstanding > inlet.slack:
-            owed = self._letter(inlet).credits
+            owed = self.letter(inlet).credits
             owed[inlet.other_end] = owed.get(inlet.other_end, 0) + state.outstanding
             state.outstanding = 0
 
@@ -291,7 +329,7 @@ class _Step:
         state.ended = []
         self._emit(stage, operator.finish(context))
         if isinstance(operator, Outlet):
-            self._letter(operator).ended.append(operator.other_end)
+            self.letter(operator).ended.append(operator.other_end)
         for way in stage.every_exit():
             if stage.id not in (ended := self.overview.stages[way.target.id].ended):
                 ended.append(stage.id)
@@ -318,6 +356,7 @@ class _Step:
                 self._note_origin(way.target, len(routed), self.origin)
 
     def end(self) -> None:
+        is_changing = (self.departure and self.departure.end()) or self.overview.inheritance
         for stage, (context, waiting) in self.opened.items():
             waiting.put_away()
             if origins := context.state.origins:
@@ -326,8 +365,10 @@ class _Step:
             losses.report(context, stage.part_of or stage.id)
             figures.note_rate(context.state, self.turn.now)
         saved = self.overview.stages
-        has_backlog = any(state.buffered for state in saved.values()) or any(
-            saved[stage.id].outstanding for stage in self.unit.callers
+        has_backlog = (
+            bool(is_changing)
+            or any(state.buffered for state in saved.values())
+            or any(saved[stage.id].outstanding for stage in self.unit.callers)
         )
         if has_backlog and not self.overview.has_backlog:
             self.states[BACKLOG_KEY] = Backlog()

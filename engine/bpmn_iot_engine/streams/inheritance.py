@@ -1,0 +1,149 @@
+"""How a lane of a new version takes over from the version before. `succession.py` is the giver.
+
+A stage that inherits stands still until its state has come. After that, the old version may still
+have records on their way to it, which it forwards. So that the new version's records do not
+overtake those, each flow into the stage stays shut until the old version has closed it. A flow from
+an edge that is offline therefore holds up no other.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import asdict
+
+from bpmn_iot_engine import codec
+from bpmn_iot_engine import commands as c
+from bpmn_iot_engine.errors import Full
+from bpmn_iot_engine.streams.comparison import origin, remembers
+from bpmn_iot_engine.streams.context import Context
+from bpmn_iot_engine.streams.dataflow import Stage
+from bpmn_iot_engine.streams.leftovers import DISCARDED
+from bpmn_iot_engine.streams.state import Deferred, Inheritance, StageState, deferred_key, is_chunk
+from bpmn_iot_engine.turn import keys_under
+
+if TYPE_CHECKING:
+    from bpmn_iot_engine.streams.unit import Step
+
+# What a stage's state says of its own version: its figures, buffer, credits and subscription.
+_NOT_INHERITED = frozenset(
+    {"counters", "last_error", "last_error_time", "recent", "marks"}
+    | {"buffered", "oldest", "beyond", "origins", "ended", "outstanding", "session"}
+)
+_stage_states = codec.decoder(StageState)
+
+
+def flows_into(stage: Stage) -> list[c.FlowEnds]:
+    return list(dict.fromkeys((origin(each).id, stage.id) for each in stage.feeders))
+
+
+def begin(step: Step) -> None:
+    """A lane takes its first step. Each stage starts empty, or waits for its state."""
+    due, inherited = Inheritance(), step.unit.fragment.version.inherited
+    for stage in step.unit.stages.values():
+        if stage.id in inherited:
+            due.stages[stage.id] = 0
+            due.flows += flows_into(stage)
+        else:
+            stage.operator.begin(step.open(stage)[0])
+    step.overview.inheritance = due if due.stages else None
+
+
+def is_waiting(stage: Stage, due: Inheritance | None) -> bool:
+    """Whether it lacks its state, or a flow that leaves it is still shut."""
+    if due is None:
+        return False
+    sender = origin(stage).id
+    shut = ((sender, way.target.id) in due.flows for way in stage.every_exit())
+    return stage.id in due.stages or any(shut)
+
+
+def defer(step: Step, command: c.Command) -> bool:
+    """Put off what must not come before a state. Return whether the command is such."""
+    due = step.overview.inheritance
+    if not (due and due.stages):
+        return False
+    if type(command) is c.Attach and command.stage in due.stages:
+        message = f"{command.stage!r} has yet to get its position from the version before."
+        raise Full("stream-blocked", message)
+    if type(command) is c.Ingest and command.stage in due.stages:
+        step.overview.stages[command.stage].outstanding += len(command.readings)
+    elif not (
+        type(command) is c.Replaced or (type(command) is c.Waiting and command.stage in due.stages)
+    ):
+        return False
+    key = deferred_key(step.unit.address)
+    if (deferred := step.states.get(key)) is None:
+        deferred = step.states[key] = Deferred()
+    deferred.commands.append(command)
+    return True
+
+
+def receive(step: Step, command: c.Inherit) -> None:
+    stages, due = step.unit.stages, step.overview.inheritance
+    for name, items in command.records.items():
+        step.open(stages[name])[0].counters.received += len(items)
+        step.receive(stages[name], items, command.origins.get(name))
+    if due is None:
+        return
+    was_waiting = [each for each in stages.values() if is_waiting(each, due)]
+    for name in [*due.stages]:
+        context, rows = step.open(stages[name])[0], command.rows.get(name, {})
+        for suffix, body in rows.items():
+            step.states[context.prefix + suffix] = codec.states.decode(body)
+        due.stages[name] += len(rows)
+        if name in command.states or command.is_last:
+            _install(stages[name], context, due.stages.pop(name), command.states.get(name))
+    due.flows = [] if command.is_last else [f for f in due.flows if f not in command.closed]
+    for stage in was_waiting:
+        if not is_waiting(stage, due):
+            step.open(stage)[0].set_timer()
+    if not (due.stages or due.flows):
+        step.overview.inheritance = None
+    if command.states or command.is_last:
+        _resume(step)
+
+
+def _install(stage: Stage, context: Context, rows: int, given: tuple[int, bytes] | None) -> None:
+    if given and given[0] == rows:
+        for name, value in asdict(_stage_states.decode(given[1])).items():
+            if name not in _NOT_INHERITED:
+                setattr(context.state, name, value)
+        return
+    # The old version was cancelled, or its edge was removed, in the middle of handing over.
+    delete_rows(context, "", rows + context.state.beyond)
+    stage.operator.begin(context)
+    if remembers(stage):
+        subject = f"{context.fragment.version.process}/{stage.node.id}"
+        message = f"{subject} starts empty: the version before went without handing over its state."
+        context.turn.lose(DISCARDED, subject, message)
+
+
+def delete_rows(context: Context, after: str, limit: int) -> str | None:
+    """Of an operator, and not of its buffer. Return the last key, if there may be more."""
+    keys = keys_under(context.states, context.prefix, after, limit)
+    for key in keys:
+        if not is_chunk(key[len(context.prefix) :]):
+            del context.states[key]
+    return keys[-1] if keys and len(keys) == limit else None
+
+
+def clear(context: Context) -> None:
+    """Remove an operator's timer, and its part of the overview."""
+    for name, value in asdict(StageState()).items():
+        if name not in _NOT_INHERITED and name != "position":
+            setattr(context.state, name, value)
+    context.set_timer()
+
+
+def _resume(step: Step) -> None:
+    """Take the commands that were put off. Some may be put off again."""
+    key = deferred_key(step.unit.address)
+    if (deferred := step.states.get(key)) is None:
+        return
+    del step.states[key]
+    for source in step.unit.sources:
+        step.overview.stages[source.id].outstanding = 0
+    for command in deferred.commands:
+        step.pump()
+        step.take(command)
