@@ -1,6 +1,7 @@
 """How a device has been doing, for people to see."""
 
 import logging
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,8 +14,8 @@ from bpmn_iot.connectors.envelope import one_line
 
 log = logging.getLogger(__name__)
 
-# A kind of loss is logged again only when it has not happened for so many seconds.
-_QUIET = 600.0
+# A kind of loss is logged at most once in so many seconds.
+_SUMMARY_SECONDS = 600.0
 _MAX_KINDS = 100
 # Losses are of one kind if their messages differ only in numbers and quoted names.
 _PARTICULARS = re.compile(r"'[^']*'|[\d,.]+")
@@ -51,8 +52,8 @@ class Health:
         self._device, self._now = device, now
         self._label = device.name or address
         self._lock = Lock()
-        # By kind of loss, when it last happened. The oldest comes first.
-        self._losses: dict[str, float] = {}
+        # By kind of loss, the time of its last line and the count since. The latest comes last.
+        self._losses: dict[str, tuple[float, int]] = {}
 
     def connected(self) -> None:
         if self._enter("CONNECTED") == "DISCONNECTED":
@@ -68,18 +69,20 @@ class Health:
             self._state.errors += 1
 
     def lost(self, message: str, count: int = 1) -> None:
-        """Count readings or writes that are gone for good. A run of like losses is logged once."""
+        """Count readings or writes that are gone for good. A run of like ones is summarised."""
         cause, now = one_line(self._device.redact(message)), self._now()
         kind = _PARTICULARS.sub("", cause)
         with self._lock:
             self._state.dropped += count
             self._state.last_error, self._state.last_error_time = cause, now
-            before = self._losses.pop(kind, None)
-            self._losses[kind] = now
+            logged, held = self._losses.pop(kind, (-math.inf, 0))
+            is_due = abs(now - logged) > _SUMMARY_SECONDS
+            self._losses[kind] = (now, 0) if is_due else (logged, held + count)
             if len(self._losses) > _MAX_KINDS:
                 del self._losses[next(iter(self._losses))]
-        if before is None or abs(now - before) > _QUIET:
-            log.warning("Device %s: %s", self._label, cause)
+        if is_due:
+            others = f" ({held:,} more since the last such line)" if held else ""
+            log.warning("Device %s: %s%s", self._label, cause, others)
 
     def count(self, **amounts: int) -> None:
         """Add to the counts of DeviceState, by name."""

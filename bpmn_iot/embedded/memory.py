@@ -267,7 +267,10 @@ class MemoryBackend:
             self._attachment_bytes += len(attachment.data)
         kept[attachment.digest] = attachment
         while self._attachment_bytes > ATTACHMENT_BYTES_KEPT:
-            self._attachment_bytes -= len(kept.pop(next(iter(kept))).data)
+            oldest = kept.pop(next(iter(kept)))
+            self._attachment_bytes -= len(oldest.data)
+            why = f"The attachment {oldest.digest} has made room for newer ones. A store keeps all."
+            self._turn.lose("attachment-dropped", "", why)
 
     def _next_timer(self) -> float | None:
         heap = self._heap

@@ -5,15 +5,19 @@ other can, until it has been steady for a time that doubles with each comeback.
 """
 
 import json
+import logging
 
 import msgspec
 
-from bpmn_iot.store import device_lanes, diverged, edges
+from bpmn_iot.store import device_lanes, diverged, edges, losses
 from bpmn_iot.store.database import Connection, marks
 from bpmn_iot.store.nodes import AVAILABLE, UNAVAILABLE, Node, find, named
 from bpmn_iot.store.placing import Move, rebalance, renew_leases
 from bpmn_iot_engine.errors import Conflict
 from bpmn_iot_engine.scripts.queue import queue_address
+from bpmn_iot_engine.turn import Loss
+
+log = logging.getLogger(__name__)
 
 # In heartbeat timeouts: when a comeback is forgotten.
 FORGIVEN_AFTER = 200
@@ -113,10 +117,23 @@ def remove(connection: Connection, name: str) -> list[Move]:
         raise Conflict("node-in-service", f"Node {name!r} is in service. Drain or stop it first.")
     if node.edge:
         device_lanes.remember_edge(connection, name)
+        _count_backlog_as_lost(connection, name)
     connection.rows("DELETE FROM node WHERE name = ?", (name,))
     edges.forget(connection, name)
     _remove_script_queue(connection, name)
     return rebalance(connection)
+
+
+def _count_backlog_as_lost(connection: Connection, name: str) -> None:
+    """An edge that is away has a backlog that nobody knows, even if it last reported none."""
+    edge = edges.named(connection, name)
+    if edge and (edge.backlog or find(connection, name).state != AVAILABLE):
+        message = (
+            f"Edge {name!r} was removed. What it had not relayed is lost: {edge.backlog:,} bytes "
+            "at its last call, and whatever it has done since."
+        )
+        losses.add(connection, connection.now(), "edge-removed", name, Loss(1, message))
+        log.warning("%s", message)
 
 
 def release_all(connection: Connection) -> None:

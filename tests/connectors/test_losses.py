@@ -18,9 +18,9 @@ def test_a_run_of_like_losses_is_counted_in_full_and_logged_once(caplog):
         "Device broker: 1 readings of 'tank/1' are gone",
         "Device broker: *** has lapsed",
     ]
-    clock[0] = 3600
-    health.lost("9 readings of 'tank/1' are gone", 9)
-    assert len(caplog.messages) == 3
+    for clock[0] in (400, 800):
+        health.lost("9 readings of 'tank/1' are gone", 9)
+    assert len(caplog.messages) == 3 and "(14 more since" in caplog.messages[2]
 
 
 def test_a_feed_reports_a_loss_in_its_next_batch_alone():

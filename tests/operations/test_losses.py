@@ -4,13 +4,18 @@ import pytest
 
 from bpmn_iot import RemoteEngine, VirtualClock
 from bpmn_iot.connectors import Device
+from bpmn_iot.demo.devices import picture
+from bpmn_iot.embedded import memory
 from bpmn_iot.runtime.losses import SUMMARY_SECONDS, LossLog
 from bpmn_iot.store import losses
 from bpmn_iot.store.database import Stale
 from bpmn_iot_engine.turn import Loss
 from edge.sites import NORTH, Site
 from operations.test_metrics import scrape
+from support.devices import PNG
+from support.laned import extension, node
 from support.pipelines import chain, deployed, iot, lanes
+from support.served import one_step
 from support.servers import LocalServer, wait_until
 
 PUSHED = {"d": Device("d", "push:")}
@@ -93,7 +98,8 @@ def test_a_server_shows_a_loss_once_although_its_commit_was_retried(store_locati
         real, server.server.database.commit = server.server.database.commit, commit
         server.deploy(chain())
         server.client.push_readings("d", [BAD, BAD, BAD | {"t": "nul\0"}])
-        assert not refusals and len(lines(caplog)) == 1
+        assert wait_until(lambda: lines(caplog)) and not refusals
+    assert len(lines(caplog)) == 1
     with LocalServer(store_location, devices=PUSHED, listen=True) as server:
         server.client.push_readings("d", [BAD])
         assert scrape(server)["losses_total", "", "stream-undecodable", "p/in"] == 4
@@ -126,3 +132,16 @@ def test_what_an_edge_lost_offline_shows_on_its_cluster(tmp_path, store_location
         assert scrape(edge)["losses_total", "", "stream-undecodable", "p/in"] == 3
         site.settle()
         wait_until(lambda: reported() == [("edge", 3)])
+        site.cut(noticed=True)
+        cloud.client.delete("nodes", "edge")
+        assert cloud.items("losses", kind="edge-removed")[0]["subject"] == "edge"
+
+
+def test_an_engine_in_memory_counts_the_attachments_that_it_cannot_keep(monkeypatch):
+    monkeypatch.setattr(memory, "ATTACHMENT_BYTES_KEPT", len(picture(1)))
+    camera = extension('<iot:sensorTask type="camera" device="d" outputType="image" result="r"/>')
+    with deployed(one_step(node("serviceTask", "step", camera))) as engine:
+        for each in (PNG, PNG, picture(1)):
+            engine.stub("d", each)
+            engine.start("p")
+        assert totals(engine) == {("attachment-dropped", ""): 1}

@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 # Every other counter is of records that did not get where they were going.
 _THROUGHPUT = ("received", "emitted")
 LOSS_COUNTERS = tuple(name for name in Counters.__struct_fields__ if name not in _THROUGHPUT)
+# The causes that leave no last error.
+_PLAIN_CAUSES = {
+    "dropped": "Its buffer was full.",
+    "late": "They came after what they belong with.",
+}
 
 
 def report(context: Context, element: str) -> None:
@@ -21,9 +26,13 @@ def report(context: Context, element: str) -> None:
     counts = zip(
         Counters.__struct_fields__, context.counted, astuple(context.counters), strict=True
     )
-    for name, before, after in counts:
-        if after > before and name not in _THROUGHPUT:
-            subject, gained = f"{context.fragment.version.process}/{element}", after - before
-            message = f"{subject}: {name} +{gained:,}. {context.explanation}"
-            logged = name == "dropped" and gained == context.dropped_at_device
-            context.turn.lose(f"stream-{name}", subject, message, gained, logged=logged)
+    gains = {name: now - was for name, was, now in counts if now > was and name not in _THROUGHPUT}
+    for name, gained in gains.items():
+        subject, why = f"{context.fragment.version.process}/{element}", context.explanation
+        if not why:
+            why = _PLAIN_CAUSES.get(name, "")
+        elif len(gains) > 1:
+            why = f"Its last error, which may be of another count: {why}"
+        message = f"{subject}: {name} +{gained:,}. {why}"
+        logged = name == "dropped" and gained == context.dropped_at_device
+        context.turn.lose(f"stream-{name}", subject, message, gained, logged=logged)
