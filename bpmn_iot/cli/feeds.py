@@ -1,6 +1,7 @@
 """`bpmn-iot run --feed`: files of readings in place of a diagram's sources."""
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,12 @@ from bpmn_iot.cli.output import counted, note, printable
 from bpmn_iot.connectors import SensorError
 from bpmn_iot.connectors.replay import recorded
 from bpmn_iot.embedded.engine import Engine
+from bpmn_iot.streams.timeline import LOOKAHEAD, Timeline
 from bpmn_iot_deployer.package import Package
+from bpmn_iot_engine.reading_times import SERIAL_DATES, SERIAL_OF_EPOCH
 from bpmn_iot_engine.streams import model
 from bpmn_iot_engine.streams.context import SECOND
-from bpmn_iot_engine.streams.sources import SERIAL_DATES, SERIAL_OF_EPOCH, Source
+from bpmn_iot_engine.streams.sources import Source
 
 
 def _files(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -59,14 +62,13 @@ class Recording:
     def __init__(self, files: Mapping[str, str], package: Package) -> None:
         self._sources = {name: _sources_named(name, package) for name in files}
         self._rests = {name: _readings(path, self._sources[name]) for name, path in files.items()}
-        self._firsts = {name: next(rest, None) for name, rest in self._rests.items()}
+        self._firsts = {name: list(islice(rest, LOOKAHEAD)) for name, rest in self._rests.items()}
 
     def beginning(self, now: float) -> float:
         """The earliest of their first times, so that the diagram's clock can be theirs."""
         found = [
-            Source(source).time_of(reading, now)
-            for name, reading in self._firsts.items()
-            if reading
+            Timeline(Source(source), readings, lambda: now, None).begin()
+            for name, readings in self._firsts.items()
             for source in self._sources[name]
         ]
         first = min((time / SECOND for time in found if time is not None), default=now)
@@ -78,14 +80,8 @@ class Recording:
         return first
 
     def play(self, engine: Engine, between: Callable[[], object]) -> None:
-        def readings(name: str) -> Iterator[dict[str, Any]]:
-            if (first := self._firsts[name]) is not None:
-                yield first
-            for reading in self._rests[name]:
-                between()
-                yield reading
-
-        engine.feed({name: readings(name) for name in self._rests})
+        feeds = {name: chain(self._firsts[name], rest) for name, rest in self._rests.items()}
+        engine.feed(feeds, between=between)
 
 
 def stub_sinks(engine: Engine, package: Package) -> None:

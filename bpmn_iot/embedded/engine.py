@@ -223,16 +223,18 @@ class Engine:
         readings: Iterable[Any] = (),
         *,
         end: bool = True,
+        between: Callable[[], object] | None = None,
     ) -> list[dict[str, Any]]:
         """Replay readings into a source, named by its id or its device, or several by a mapping.
 
         A virtual clock follows the readings' times. With `end`, open time windows then close.
+        Readings are read ahead, so act between them in `between`, and not in a generator.
         Return the records that have reached an end event, unless `on_record` takes them.
         """
         self._acting()
         feeds = {source: readings} if isinstance(source, str) else source
         may_wait = self._batcher != threading.get_ident()
-        return self._streams.feed(feeds, end, self.advance, may_wait)
+        return self._streams.feed(feeds, end, self.advance, may_wait, between)
 
     def on_record(self, listener: Listener | None) -> None:
         """Have it called with the end event's id and each record that reaches one."""

@@ -50,6 +50,7 @@ class EmbeddedStreams:
         self._sensors, self._on_calls = sensors, on_calls
         self.listener: Listener | None = None
         self._collected: list[Variables] | None = None
+        self._last_times: dict[str, int | None] = {}
         self._drained: set[int] = set()
         self._supervisor = None
         if not isinstance(clock, VirtualClock):
@@ -90,17 +91,24 @@ class EmbeddedStreams:
             raise NotHere
 
     def feed(
-        self, feeds: Feeds, end: bool, advance: Callable[[float], None], may_wait: bool
+        self,
+        feeds: Feeds,
+        end: bool,
+        advance: Callable[[float], None],
+        may_wait: bool,
+        between: Callable[[], object] | None,
     ) -> list[Variables]:
         with self._lock:
             catalog = self._backend.catalog()
         devices, now = self._sensors.devices, self._clock.now
-        replay = Replay(catalog, feeds, devices, now, None if self._supervisor else advance)
+        replay = Replay(
+            catalog, feeds, devices, now, None if self._supervisor else advance, self._last_times
+        )
         _require_operators(replay.places, catalog.operators)
         outer, collected = self._collected, list[Variables]()
         self._collected = collected
         try:
-            for order in replay.orders(end):
+            for order in replay.orders(end, between):
                 while not self._offer(order, may_wait):
                     time.sleep(PAUSE_WHILE_FULL)
         finally:

@@ -56,16 +56,22 @@ class Intake(Worker):
             finally:
                 feed.close()
         except SensorError as error:
-            self.site.apply((self.address, Ingest(stage, [], fault=str(error), failures=1)))
+            failure = Ingest(stage, [], fault=str(error), failures=1, behind=True)
+            self.site.apply((self.address, failure))
             raise
 
     def _follow(self, feed: Feed, session: str, position: Any) -> None:
         buffer = self.stage.buffer
         limit = min(BATCH_SIZE, buffer.size) if buffer.overflow == "block" else BATCH_SIZE
+        # As attaching has left it. Only time windows need to hear of a change.
+        behind, has_windows = True, bool(self.stage.operator.timing.patience)
         while not self.stopping.is_set():
             batch = feed.poll(limit, POLL_SECONDS)
             ended = feed.ended
             has_news = batch.records or batch.undecodable or batch.fault
+            was_behind = behind
+            behind = feed.replay or not feed.ready or len(batch.records) >= limit
+            has_news = has_news or (has_windows and behind != was_behind)
             if has_news or ended or batch.position != position:
                 command = self._ingestion.command(batch.records)
                 command.undecodable += batch.undecodable
@@ -78,6 +84,7 @@ class Intake(Worker):
                     command.failures += batch.failures
                 command.session, command.position = session, batch.position
                 command.replay, command.ended = feed.replay, ended
+                command.behind = behind
                 if not self._commit(command):
                     return
             feed.acknowledge(batch)

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from heapq import merge
 from itertools import groupby, islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from bpmn_iot.connectors import Device
 from bpmn_iot.streams.fed_topics import PASSED_OVER, TopicFilter
 from bpmn_iot.streams.ingestion import Ingestion
 from bpmn_iot.streams.intake import BATCH_SIZE
 from bpmn_iot.streams.site import Place, live_sources
+from bpmn_iot.streams.timeline import Row, Timeline
 from bpmn_iot_engine.catalog import Catalog
 from bpmn_iot_engine.commands import Ingest
 from bpmn_iot_engine.errors import NotFound
@@ -19,8 +20,20 @@ from bpmn_iot_engine.streams.sources import Source
 from bpmn_iot_engine.suggestions import did_you_mean
 
 Feeds = Mapping[str, Iterable[Any]]
-# The sources that some readings are for, and those readings.
-_Batch = tuple[list[Place], list[Any]]
+
+
+class _Feed(NamedTuple):
+    # The sources that its readings are for.
+    places: list[Place]
+    timeline: Timeline
+
+
+class _Batch(NamedTuple):
+    feed: _Feed
+    readings: list[Any]
+    # Where it takes the clock, if anywhere, and whether no later reading bears that out.
+    time: int | None
+    is_unconfirmed: bool = False
 
 
 def sources_named(catalog: Catalog, name: str) -> list[Place]:
@@ -37,12 +50,6 @@ def sources_named(catalog: Catalog, name: str) -> list[Place]:
     return known[name]
 
 
-def time_of(place: Place, reading: Any, now: float) -> int | None:
-    source = place.stage.operator
-    assert isinstance(source, Source)
-    return source.time_of(reading, now) if isinstance(reading, Mapping) else None
-
-
 def _feeds_a_first_stream(place: Place) -> bool:
     reached = {place.stage}
     for stage in place.unit.fragment.program.stages:
@@ -52,7 +59,10 @@ def _feeds_a_first_stream(place: Place) -> bool:
 
 
 class Replay:
-    """`advance` moves a virtual clock by some seconds, firing timers on the way."""
+    """`advance` moves a virtual clock by some seconds, firing timers on the way.
+
+    `last_times` has the time of each source's last reading, which it keeps for the next replay.
+    """
 
     def __init__(
         self,
@@ -61,10 +71,16 @@ class Replay:
         devices: Mapping[str, Device],
         now: Callable[[], float],
         advance: Callable[[float], None] | None,
+        last_times: dict[str, int | None],
     ) -> None:
-        self._feeds = [(sources_named(catalog, name), each) for name, each in feeds.items()]
+        self._feeds, self._last_times = [], last_times
+        for name, readings in feeds.items():
+            places = sources_named(catalog, name)
+            source, last = places[0].stage.operator, last_times.get(str(places[0]))
+            assert isinstance(source, Source)
+            self._feeds.append(_Feed(places, Timeline(source, readings, now, last)))
         # Of readings with the same time, the one that a join looks back to goes first.
-        self._feeds.sort(key=lambda feed: not any(map(_feeds_a_first_stream, feed[0])))
+        self._feeds.sort(key=lambda feed: not any(map(_feeds_a_first_stream, feed.places)))
         self._now, self._advance = now, advance
         # How far the clock is ahead of the readings, if they are from its past.
         self._offset: int | None = None
@@ -81,26 +97,56 @@ class Replay:
             for program in programs
         )
         self._size = 1 if advance and watches_clock else BATCH_SIZE
+        # A virtual clock moves for all sources, and not only for those that are fed.
+        moved = live_sources(catalog) if advance else self.places
+        self._listeners = [place for place in moved if place.stage.operator.timing.patience]
 
-    def orders(self, end: bool) -> Iterator[tuple[int, Ingest]]:
+    def orders(
+        self, end: bool, between: Callable[[], object] | None
+    ) -> Iterator[tuple[int, Ingest]]:
         """Apply each before asking for the next: the clock moves in between."""
-        for places, readings in self._batches():
+        began, is_behind = self._now(), False
+        for number, batch in enumerate(self._batches()):
+            if number and between:
+                between()
+            places, readings = batch.feed.places, batch.readings
             shares = [self._filters[place].deliver(readings) for place in places]
             if any(share is not readings for share in shares):
-                yield from self._passed_over(places, readings, shares)
+                yield from self._passed_over(places, readings, shares, is_behind)
                 shares = [[each for each in share if each is not PASSED_OVER] for share in shares]
             heard = [(place, share) for place, share in zip(places, shares, strict=True) if share]
-            if heard:
-                self._move_clock(*heard[0])
+            seconds = self._seconds_until(batch, len(heard[0][1]) if heard else 0)
+            if self._is_backlog(batch, self._now() + seconds - began) != is_behind:
+                is_behind = not is_behind
+                yield from self._report(is_behind)
+            if self._advance:
+                self._advance(seconds)
             for place, share in heard:
                 command = self._ingestions[place].command(share)
-                command.replay = True
+                command.replay, command.behind = True, is_behind
                 yield place.unit.address, command
         for place in self.places if end else ():
             yield place.unit.address, Ingest(place.stage.id, [], ended=True)
+        if is_behind:
+            yield from self._report(False)
+        self._last_times |= {str(places[0]): timeline.last for places, timeline in self._feeds}
+
+    def _is_backlog(self, batch: _Batch, seconds: float) -> bool:
+        """Whether the clock, so many seconds into the replay, says nothing about its readings.
+
+        Then no key counts as silent, and no time is trusted for being that of the clock.
+        """
+        source = batch.feed.timeline.source
+        if self._size == 1:
+            return batch.is_unconfirmed
+        return source.has_times and seconds > source.settings.max_skew
+
+    def _report(self, is_behind: bool) -> Iterator[tuple[int, Ingest]]:
+        for place in self._listeners:
+            yield place.unit.address, Ingest(place.stage.id, [], behind=is_behind)
 
     def _passed_over(
-        self, places: list[Place], readings: list[Any], shares: list[list[Any]]
+        self, places: list[Place], readings: list[Any], shares: list[list[Any]], is_behind: bool
     ) -> Iterator[tuple[int, Ingest]]:
         """Readings that none of the sources hears count as dropped at the first of them."""
         unheard = [
@@ -112,37 +158,37 @@ class Replay:
             filters = " or ".join(dict.fromkeys(self._filters[place].text for place in places))
             fault = f"The topic {unheard[-1]['topic']!r:.200} does not fit the filter {filters}."
             command = Ingest(places[0].stage.id, [], fault=fault, replay=True, dropped=len(unheard))
+            command.behind = is_behind
             yield places[0].unit.address, command
 
     def _batches(self) -> Iterator[_Batch]:
-        runs: Iterable[tuple[list[Place], Iterable[Any]]] = self._feeds
-        if len(self._feeds) > 1:
-            timed = (self._timed(number) for number in range(len(self._feeds)))
-            runs = (
-                (self._feeds[number][0], map(itemgetter(2), run))
-                for number, run in groupby(merge(*timed, key=itemgetter(0)), itemgetter(1))
-            )
-        for places, run in runs:
-            rest = iter(run)
-            while readings := list(islice(rest, self._size)):
-                yield places, readings
-
-    def _timed(self, number: int) -> Iterator[tuple[float, int, Any]]:
-        """A reading without a time goes with the one before it."""
-        (places, readings), last = self._feeds[number], -float("inf")
-        for reading in readings:
-            found = time_of(places[0], reading, self._now())
-            last = last if found is None else found
-            yield last, number, reading
-
-    def _move_clock(self, place: Place, readings: list[Any]) -> None:
-        source, now = place.stage.node.source, self._now()
-        if not (self._advance and source):
+        if len(self._feeds) == 1 and self._size > 1:
+            (feed,) = self._feeds
+            yield from (_Batch(feed, *each) for each in feed.timeline.batches(self._size))
             return
-        if source.time is None:
-            self._advance((source.interval or 0) * len(readings))
-        elif (time := time_of(place, readings[-1], now)) is not None:
-            if self._offset is None:
-                first = time_of(place, readings[0], now)
-                self._offset = max(micros(now) - (time if first is None else first), 0)
-            self._advance(max((time + self._offset) / SECOND - now, 0))
+        merged = merge(*map(self._timed, range(len(self._feeds))), key=itemgetter(0))
+        for number, run in groupby(merged, itemgetter(1)):
+            while rows := [row for _, _, row in islice(run, self._size)]:
+                time = max((row.time for row in rows if row.time is not None), default=None)
+                readings = [row.reading for row in rows]
+                yield _Batch(self._feeds[number], readings, time, rows[-1].is_unconfirmed)
+
+    def _timed(self, number: int) -> Iterator[tuple[float, int, Row]]:
+        """A reading without a time, or with a doubted one, goes with the one before it."""
+        last = -float("inf")
+        for row in self._feeds[number].timeline.rows():
+            last = last if row.time is None else row.time
+            yield last, number, row
+
+    def _seconds_until(self, batch: _Batch, count: int) -> float:
+        """How far a virtual clock moves before the batch, of which so many readings are heard."""
+        timeline, now = batch.feed.timeline, self._now()
+        if not self._advance:
+            return 0
+        if not timeline.source.has_times:
+            return (timeline.source.settings.interval or 0) * count
+        if batch.time is None or timeline.first is None:
+            return 0
+        if self._offset is None:
+            self._offset = max(micros(now) - timeline.first, 0)
+        return max((batch.time + self._offset) / SECOND - now, 0)

@@ -151,6 +151,7 @@ EVENT = {
     "Window": [
         of_streams("window.size", "Size"),
         of_streams("window.step", "Step"),
+        of_streams("window.zone", "Time zone of its days"),
         Field("window.output.value", "Value", "Such as mean(value).", is_expression=True),
     ],
     "Keys and time": [
@@ -159,6 +160,7 @@ EVENT = {
         of_streams("source.text", "Text fields"),
         of_streams("source.time", "Time"),
         of_streams("source.timeFormat", "Time format"),
+        of_streams("source.zone", "Time zone"),
         of_streams("source.maxSkew", "Most skew"),
     ],
 }

@@ -15,7 +15,8 @@ from bpmn_iot_engine.model import (
 from bpmn_iot_engine.streams import model
 from bpmn_iot_engine.streams.context import micros
 from bpmn_iot_engine.streams.dataflow import first_stream
-from bpmn_iot_engine.streams.windows import units
+from bpmn_iot_engine.streams.grid import fits_a_zone
+from bpmn_iot_engine.streams.windowing import units
 
 MAX_PANES = 10_000
 
@@ -168,6 +169,9 @@ def _check_window(scope: Scope, node: Node, window: model.Window) -> None:
     by_time = size and step and size.timed and step.timed
     if window.opens and (window.step or window.lateness):
         refuse("A window that a condition opens has no step or lateness.", "Remove it.")
+    if window.zone and not (size and step and by_time and fits_a_zone(units(size), units(step))):
+        message = "A zone is for a time window of up to an hour, or of whole hours or days."
+        refuse(message, "Remove zone, or make its size and step whole hours.")
     if size is None or step is None:
         return
     if window.closes:

@@ -21,9 +21,9 @@ from bpmn_iot_engine.reader.sensors import read_address
 from bpmn_iot_engine.reader.settings import Setting, Settings
 from bpmn_iot_engine.reader.source import NO_VALUE, quoted
 from bpmn_iot_engine.reader.streams_table import ELEMENTS, Attribute, field_of
+from bpmn_iot_engine.reading_times import FORMATS
 from bpmn_iot_engine.streams import model
 from bpmn_iot_engine.streams.outputs import fault_in
-from bpmn_iot_engine.streams.sources import TIME_FORMATS
 
 # A century. With any readable time, it stays within the calendar.
 MAX_SECONDS = 36_525 * 86_400
@@ -205,6 +205,8 @@ def _value(settings: Settings, setting: Setting, described: Attribute, owner: El
             return settings.source.expression(setting.at, text)
         case "address":
             return read_address(settings, owner, key)
+        case "zone":
+            return settings.zone(key, owner)
         case "names":
             return tuple(
                 ticked or bare for ticked, bare in re.findall(r"`([^`]+)`|([^\s,]+)", text)
@@ -229,8 +231,8 @@ def _value(settings: Settings, setting: Setting, described: Attribute, owner: El
             return chosen and chosen == "true"
         case tuple(options):
             return settings.choice(key, options, owner)
-        case _ if key == "source.timeFormat" and text not in TIME_FORMATS and "%" not in text:
-            units = ", ".join(TIME_FORMATS)
+        case _ if key == "source.timeFormat" and text not in FORMATS and "%" not in text:
+            units = ", ".join(FORMATS)
             settings.refuse(setting, f"Write one of {units}, or a pattern such as %d/%m/%Y %H:%M.")
         case _:
             return text

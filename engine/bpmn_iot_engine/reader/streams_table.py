@@ -14,7 +14,16 @@ MAX_COUNT = 1_000_000
 
 # An extent is a count or a duration. Names are separated by spaces.
 Type = Literal[
-    "text", "address", "names", "expression", "duration", "count", "extent", "number", "flag"
+    "text",
+    "address",
+    "names",
+    "expression",
+    "duration",
+    "count",
+    "extent",
+    "number",
+    "flag",
+    "zone",
 ]
 
 
@@ -59,7 +68,9 @@ _ENDPOINT = {
 }
 _KEYED = {
     "key": Attribute("expression", "Records with different keys are treated apart."),
-    "maxKeys": Attribute("count", "Beyond this many keys, idle ones are forgotten."),
+    "maxKeys": Attribute(
+        "count", "At this many keys, long idle ones give way or new ones are refused."
+    ),
 }
 
 ELEMENTS = {
@@ -73,9 +84,12 @@ ELEMENTS = {
             "interval": Attribute("duration", "Between polls, for a device that is polled."),
             "time": Attribute("expression", "A reading's time. Without it, the time of arrival."),
             "timeFormat": Attribute(
-                "text", "s, ms, us or ns since 1970; spreadsheet; or a strptime pattern."
+                "text", "auto; s, ms, us or ns since 1970; spreadsheet; or a strptime pattern."
             ),
-            "maxSkew": Attribute("duration", "A live reading further ahead than this is dropped."),
+            "zone": Attribute("zone", "Of a time that names none, such as Europe/Lisbon."),
+            "maxSkew": Attribute(
+                "duration", "How far a reading's time may be ahead, and be trusted."
+            ),
             "text": Attribute("names", "Fields that are text, even if they look like numbers."),
             "key": Attribute("expression", "On an event: what tells one sensor from another."),
             "match": Attribute("expression", "On an event: the one key that an instance hears."),
@@ -102,6 +116,7 @@ ELEMENTS = {
             "size": Attribute("extent", "A number of records, or a duration."),
             "step": Attribute("extent", "From one window to the next. By default the size."),
             "lateness": Attribute("duration", "How long a time window waits for stragglers."),
+            "zone": Attribute("zone", "Whose midnight a time window aligns to. By default UTC."),
             "clock": Attribute(("event", "processing"), "The records' times, or the server's."),
             "opens": Attribute("expression", "In place of a size: what opens a window."),
             "closes": Attribute("expression", "What closes it. By default, opens being false."),

@@ -65,13 +65,54 @@ def all_of_type(kind: type, values: Sequence[Any]) -> bool:
     return list(map(type, values)).count(kind) == len(values)
 
 
-def verdicts(condition: Expression, items: Items, context: Context) -> list[Any]:
-    """Compare each with `is True` or `is False`: anything else decides nothing."""
+def verdicts(
+    condition: Expression, items: Items, context: Context, reported: set[int] | None = None
+) -> list[Any]:
+    """Compare each with `is True` or `is False`. Anything else is counted as an error.
+
+    Conditions that judge the same records share a set `reported`, so that a record counts once.
+    """
     evaluate, now = condition.evaluate, context.turn.now
     try:
-        return [evaluate(record, now) for _, record in items]
+        found = [evaluate(record, now) for _, record in items]
     except FeelError:
-        return column(condition, items, context)
+        found = [_verdict(condition, record, now) for _, record in items]
+    if not all_of_type(bool, found):
+        _report(condition, items, found, context, set() if reported is None else reported)
+    return found
+
+
+def _verdict(condition: Expression, record: Variables, now: float) -> Any:
+    try:
+        return condition.evaluate(record, now)
+    except FeelError as error:
+        return error
+
+
+def _report(
+    condition: Expression, items: Items, found: list[Any], context: Context, reported: set[int]
+) -> None:
+    undecided = [
+        (record, verdict)
+        for (_, record), verdict in zip(items, found, strict=True)
+        if type(verdict) is not bool and id(record) not in reported
+    ]
+    if not undecided:
+        return
+    reported.update(id(record) for record, _ in undecided)
+    record, verdict = undecided[-1]
+    if isinstance(verdict, FeelError):
+        context.fail(f"`{condition.text}` failed: {verdict}.", len(undecided))
+        return
+    facts = ", ".join(_fact(name, record) for name in sorted(condition.variables))
+    message = f"`{condition.text}` is neither true nor false for a record"
+    context.fail(f"{message}: {facts}." if facts else f"{message}.", len(undecided))
+
+
+def _fact(name: str, record: Variables) -> str:
+    if name not in record:
+        return f"it has no field {name}"
+    return f"{name} is null" if record[name] is None else f"{name} is {record[name]!r:.80}"
 
 
 def passing(condition: Expression, items: Items, context: Context) -> Items:

@@ -6,7 +6,8 @@ Records are never changed in place, so branches share them. Times are whole micr
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from dataclasses import dataclass
+from datetime import timedelta
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,9 @@ from msgspec.structs import astuple
 
 from bpmn_iot_engine.commands import Item
 from bpmn_iot_engine.feel import TemporalText
+from bpmn_iot_engine.reading_times import EPOCH
+from bpmn_iot_engine.reading_times import SECOND as SECOND
+from bpmn_iot_engine.reading_times import TIMES as TIMES
 from bpmn_iot_engine.streams.state import StageState, row_prefix
 from bpmn_iot_engine.turn import States, Turn
 
@@ -22,10 +26,6 @@ if TYPE_CHECKING:
 
 Items = Sequence[Item]
 
-SECOND = 1_000_000
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-# From the year 1000 to the year 9000, which leaves room for a window around any time.
-TIMES = range(-30_610_224_000 * SECOND, 221_845_392_000 * SECOND)
 MAX_ERROR_LENGTH = 500
 
 
@@ -54,8 +54,6 @@ class Context:
         self.prefix = f"{row_prefix(fragment.address)}{stage}/"
         # The entries that this step has looked up, by key.
         self.entries: dict[Any, Any] = {}
-        # The entries of the groups that it has loaded.
-        self.groups: dict[int, dict[str, Any]] = {}
 
     def fail(self, message: str, count: int = 1) -> None:
         self.counters.errors += count
@@ -77,6 +75,30 @@ class Context:
         self.turn.timers[self.fragment.address, self.prefix, 0] = due and due / SECOND
 
 
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """What an operator may assume of time, given its place in the dataflow. See `timing.py`."""
+
+    # How far a record's time may jump ahead before it is doubted. None if none needs doubting.
+    skew: int | None = None
+    # The `maxSkew` of its sources.
+    grace: int = 0
+
+    # Of a time window: after how much listening a silent key's windows close,
+    timeout: int = 0
+    # how much of that is for results that earlier windows hold back,
+    delay: int = 0
+    # and whether all its times come from one server's clock.
+    has_one_clock: bool = False
+    # Whether it takes a keyed window's results by another key, or is that keyed window.
+    regroups: bool = False
+    is_regrouped: bool = False
+
+    # The longest timeout at or after this stage, and how often those windows want a report.
+    patience: int = 0
+    period: int = 0
+
+
 class Operator:
     """It holds settings alone, so any number of lanes and threads can share it.
 
@@ -90,12 +112,20 @@ class Operator:
     limit: int | None = None
     # Whether one record may turn into thousands, so that a step must ration what it takes.
     multiplies = False
+    timing = Timing()
 
     def process(self, items: Items, context: Context) -> Items:
         return items
 
     def begin(self, context: Context) -> None:
         """Its lane takes its first step."""
+
+    def upgrade(self, context: Context) -> None:
+        """Its state has keys in groups, as state format 1 kept them."""
+
+    def complete(self, context: Context) -> int | None:
+        """The end of the oldest window that a later one must wait for, if any is known."""
+        return context.state.complete
 
     def wake(self, context: Context) -> Items:
         return []

@@ -26,6 +26,7 @@ from bpmn_iot_engine.model import (
 from bpmn_iot_engine.streams import catches, ends, joins, model, operators, starts, windows
 from bpmn_iot_engine.streams.context import Operator
 from bpmn_iot_engine.streams.sources import Source
+from bpmn_iot_engine.streams.timing import set_timings
 
 if TYPE_CHECKING:
     from bpmn_iot_engine.interpreter.compiler import FragmentLayout
@@ -80,6 +81,7 @@ def compile_stages(process: Process, fragments: Sequence[FragmentLayout]) -> lis
             stage.feeds_actuator = stage.operator.kind == "actuator"
         for feeder in builder.before[stage]:
             feeder.feeds_actuator |= stage.feeds_actuator
+    set_timings(stages)
     return stages
 
 

@@ -12,7 +12,7 @@ from bpmn_iot_engine.commands import Item
 from bpmn_iot_engine.streams import model
 from bpmn_iot_engine.streams.aggregates import decimal
 from bpmn_iot_engine.streams.context import SECOND, Context, Items, micros
-from bpmn_iot_engine.streams.keys import KeyedOperator, keyed
+from bpmn_iot_engine.streams.keys import DAY, KeyedOperator
 from bpmn_iot_engine.streams.state import Sides
 
 # For each key and stream.
@@ -31,15 +31,19 @@ def arrival_order(item: Item) -> tuple[int, bool]:
 
 
 class _Join(KeyedOperator[Sides]):
-    entry_type = Sides
+    entry_type, idle_after = Sides, DAY
 
     def sides(self, items: Items, context: Context) -> Iterator[tuple[object, bool, Item]]:
         """Each record that has a key, with that key and whether it is of the first stream."""
+        unwrapped, firsts = [], set()
         for time, record in items:
-            is_first = type(record.get(_FIRST)) is dict
-            item = (time, record[_FIRST] if is_first else record)
-            for key in keyed(self.key, [item], context)[1] if self.key else ("",):
-                yield key, is_first, item
+            if type(inner := record.get(_FIRST)) is dict:
+                unwrapped.append((time, inner))
+                firsts.add(id(unwrapped[-1]))
+            else:
+                unwrapped.append((time, record))
+        for item, key in zip(*self.keyed(unwrapped, context), strict=True):
+            yield key, id(item) in firsts, item
 
 
 class Enrich(_Join):
@@ -56,9 +60,9 @@ class Enrich(_Join):
         results = []
         for key, is_other, item in self.sides(items, context):
             if is_other:
-                history = self.entry(key, context).first
-                insort(history, item, key=_time)
-                del history[:-MAX_KEPT]
+                if entry := self.entry(key, context):
+                    insort(entry.first, item, key=_time)
+                    del entry.first[:-MAX_KEPT]
                 continue
             (time, record), latest = item, None
             if entry := self.find(key, context):
@@ -80,13 +84,15 @@ class Correlate(_Join):
     def __init__(self, settings: model.Correlate) -> None:
         super().__init__(settings)
         self.within = micros(settings.within)
+        self.idle_after = max(DAY, self.within)
         # The least time from a record of the first stream to its partner.
         self.least = 0 if settings.ordered else -self.within
 
     def process(self, items: Items, context: Context) -> Items:
         results = []
         for key, is_first, item in self.sides(items, context):
-            entry = self.entry(key, context)
+            if (entry := self.entry(key, context)) is None:
+                continue
             if partner := self._partner(entry, is_first, item, context):
                 first, second = (item, partner) if is_first else (partner, item)
                 pair = {"first": first[1], "second": second[1]}
@@ -103,14 +109,25 @@ class Correlate(_Join):
         own, other = (entry.first, entry.second) if is_first else (entry.second, entry.first)
         low, high = (self.least, self.within) if is_first else (-self.within, -self.least)
         # No later record of this stream could be their partner either.
-        self._give_up(other, bisect_left(other, time + low, key=_time), context)
-        if near := bisect_right(other, time + high, key=_time):
-            return other.pop(min(range(near), key=lambda place: abs(other[place][0] - time)))
+        reached = self._reached(entry, is_first, time, other)
+        self._give_up(other, bisect_left(other, reached + low, key=_time), context)
+        first = bisect_left(other, time + low, key=_time)
+        if near := range(first, bisect_right(other, time + high, key=_time)):
+            return other.pop(min(near, key=lambda place: abs(other[place][0] - time)))
         insort(own, item, key=_time)
         self._give_up(own, len(own) - MAX_KEPT, context)
         return None
+
+    def _reached(self, entry: Sides, is_first: bool, time: int, other: list[Item]) -> int:
+        """How far this stream has surely got. A jump ahead counts once a second record follows."""
+        before, entry.latest[is_first] = entry.latest[is_first], time
+        if self.timing.skew is None or not other:
+            return time
+        before = other[0][0] if before is None else before
+        return time if time <= before + self.timing.skew else before
 
     def _give_up(self, waiting: list[Item], count: int, context: Context) -> None:
         if count > 0:
             del waiting[:count]
             context.counters.dropped += count
+            context.explain("A record has found no partner in the other stream.")

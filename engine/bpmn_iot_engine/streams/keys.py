@@ -1,22 +1,30 @@
-"""State by key, spread over a fixed number of rows and bounded by forgetting idle keys."""
+"""State by key. Each key has a row of its own, so a record costs the same however many there are.
 
-from collections.abc import Iterator
+No operator can go through all of its keys. One that must come back to a key at some time files it
+in an `Index`. A key is filed at its earliest possible time and checked when that comes, so most
+records leave the index alone.
+"""
+
+from collections.abc import Collection
 from itertools import repeat
 from typing import Any, Generic, TypeVar
-from zlib import crc32
 
 from bpmn_iot_engine.feel import Expression
 from bpmn_iot_engine.feel.values import show
 from bpmn_iot_engine.feel.written import with_plain_spaces
 from bpmn_iot_engine.streams.columns import all_of_type, column, field_name
-from bpmn_iot_engine.streams.context import Context, Items, Operator
+from bpmn_iot_engine.streams.context import SECOND, TIMES, Context, Items, Operator
+from bpmn_iot_engine.streams.index import Index
 from bpmn_iot_engine.streams.model import Keyed
-from bpmn_iot_engine.streams.state import Entry, Group
+from bpmn_iot_engine.streams.state import Entry, KeyRow
 
-# Fixed for good: stored keys are found by it.
-GROUPS = 64
 # That of a message's key, which a record's key may become.
 MAX_KEY_LENGTH = 500
+# How many keys' timers one step deals with. The rest follow in the next steps.
+KEYS_PER_STEP = 2_000
+DAY = 86_400 * SECOND
+
+_FILED, _RETIRED = "filed", "retired"
 
 E = TypeVar("E", bound=Entry)
 
@@ -65,10 +73,19 @@ def fields(record: dict[str, Any]) -> str:
 
 class KeyedOperator(Operator, Generic[E]):
     entry_type: type[E]
+    # How long a key must have been idle to give way to a new one. None if no key ever does.
+    # An operator that sets this leaves the filing of its keys to this class.
+    idle_after: int | None = None
 
     def __init__(self, settings: Keyed) -> None:
         self.key, self.max_keys = settings.key, settings.max_keys
         self.key_name = (field_name(self.key) or "key") if self.key else None
+
+    def keyed(self, items: Items, context: Context) -> tuple[Items, list[Any]]:
+        """The records that have a key, and their keys, whose rows are then at hand."""
+        items, keys = keyed(self.key, items, context)
+        _prefetch(keys, context)
+        return items, keys
 
     def label(self, entry: Entry) -> dict[str, Any]:
         """The start of a record that speaks of this key."""
@@ -77,63 +94,146 @@ class KeyedOperator(Operator, Generic[E]):
     def find(self, key: Any, context: Context) -> E | None:
         entry: E | None = context.entries.get(key)
         if entry is None:
-            text = key if type(key) is str else key_text(key)
-            if (number := _group_of(text)) in context.state.groups:
-                entries = context.groups.get(number) or _entries(number, context)
-                if (entry := entries.pop(text, None)) is not None:
-                    entries[text] = context.entries[key] = entry
+            row = context.states.get(_row_name(key, context))
+            if row is None or row.is_retired:
+                return None
+            entry = context.entries[key] = row.entry
+            if self.idle_after:
+                row.heard = context.now
+                # Or making room would have to pass over every busy key, in one step.
+                if abs(row.heard - row.filed) > self.idle_after // 2:
+                    _file(row, row.heard, context)
         return entry
 
-    def entry(self, key: Any, context: Context) -> E:
-        return self.find(key, context) or self._add(key, context)
-
-    def _add(self, key: Any, context: Context) -> E:
-        state, text = context.state, key_text(key)
-        number = _group_of(text)
-        if state.keys >= self.max_keys:
-            self._evict(number, context)
-        if number not in state.groups:
-            state.groups[number] = 0
-            context.states[f"{context.prefix}{number}"] = Group({})
-        entry = _entries(number, context)[text] = context.entries[key] = self.entry_type(key)
-        state.groups[number] += 1
-        state.keys += 1
+    def entry(self, key: Any, context: Context, records: int = 1) -> E | None:
+        """The key's entry, new if need be. None if there is no room, which drops its records."""
+        if entry := self.find(key, context):
+            return entry
+        if context.state.keys >= self.max_keys and not self._evict(context):
+            context.counters.dropped += records
+            context.explain(
+                f"The new key {key_text(key)!r:.80} is refused: all {self.max_keys:,} keys are "
+                "in use. Raise maxKeys."
+            )
+            return None
+        if row := context.states.get(_row_name(key, context)):
+            _file(row, None, context)
+            row.is_retired = False
+            context.state.retired -= 1
+        else:
+            row = KeyRow(self.entry_type(key))
+        self._admit(row, context)
+        entry = context.entries[key] = row.entry
         return entry
 
-    def _evict(self, near: int, context: Context) -> None:
-        """From the newcomer's own group if it can be, which has to be written anyway."""
-        groups = context.state.groups
-        number = near if near in groups else max(groups, key=groups.__getitem__)
-        oldest = next(iter(_entries(number, context).values()))
-        self.remove(oldest, context)
-        context.counters.evicted += 1
-        context.explain(f"There are over {self.max_keys:,} keys, so idle ones are forgotten.")
+    def _admit(self, row: KeyRow, context: Context) -> None:
+        context.states[_row_name(row.entry.key, context)] = row
+        context.state.keys += 1
+        if self.idle_after:
+            row.heard = context.now
+            _file(row, row.heard, context)
 
-    def remove(self, entry: E, context: Context) -> None:
-        state, text = context.state, key_text(entry.key)
-        number = _group_of(text)
-        del _entries(number, context)[text]
+    def _evict(self, context: Context) -> bool:
+        """Forget a key that has been idle for long enough, if there is one."""
+        if not self.idle_after:
+            return False
+        since = context.now - self.idle_after
+        while rows := _take(_FILED, since, 1, context):
+            if rows[0].heard > since:
+                _file(rows[0], rows[0].heard, context)
+                continue
+            self.remove(rows[0].entry, context)
+            context.counters.evicted += 1
+            context.explain(f"There are {self.max_keys:,} keys, so long idle ones give way.")
+            return True
+        return False
+
+    def remove(self, entry: Entry, context: Context) -> None:
+        name = _row_name(entry.key, context)
+        _file(context.states.get(name), None, context)
+        del context.states[name]
+        self._release(context)
+
+    def retire(self, entry: E, context: Context) -> None:
+        """Free the key's place, but keep its entry in case it returns, as one of `maxKeys` such."""
+        row = context.states.get(_row_name(entry.key, context))
+        _file(row, None, context)
+        row.is_retired = True
+        _file(row, context.now, context)
+        self._release(context)
+        if context.state.retired < self.max_keys:
+            context.state.retired += 1
+        else:
+            (oldest,) = Index(_RETIRED, context).take(TIMES.stop, 1)
+            del context.states[_row_name(oldest, context)]
+
+    def _release(self, context: Context) -> None:
+        context.state.keys -= 1
         # It may be known under several spellings, such as 7 and "7".
         context.entries.clear()
-        state.keys -= 1
-        state.groups[number] -= 1
-        if not state.groups[number]:
-            del state.groups[number]
+
+    def file(self, entry: E, time: int, context: Context) -> None:
+        """Have `due` return the entry from this time on, unless it does from an earlier one."""
+        row = context.states.get(_row_name(entry.key, context))
+        if row.filed is None or time < row.filed:
+            _file(row, time, context)
+
+    def due(self, time: int, context: Context, limit: int = KEYS_PER_STEP) -> list[E]:
+        """The entries that are filed at this time or before. File or remove each of them."""
+        rows: list[Any] = _take(_FILED, time, limit, context)
+        return [row.entry for row in rows]
+
+    def next_due(self, context: Context) -> int | None:
+        return Index(_FILED, context).first()
+
+    def entries_of(self, texts: Collection[str], context: Context) -> list[E]:
+        """The entries of keys that an index of the operator's own has named."""
+        _prefetch(texts, context)
+        return [context.states.get(_row_name(text, context)).entry for text in texts]
+
+    def upgrade(self, context: Context) -> None:
+        """Give each key a row. State format 1 had them in groups."""
+        groups, context.state.groups, context.state.keys = context.state.groups, {}, 0
+        found: dict[str, Any] = {}
+        for number in groups:
+            found |= context.states.get(f"{context.prefix}{number}").entries
             del context.states[f"{context.prefix}{number}"]
+        for text, entry in found.items():
+            if type(entry.key) is str and (plain := with_plain_spaces(text)) not in found:
+                entry.key = plain
+            self._admit(KeyRow(entry), context)
+            self.adopt(entry, context)
 
-    def every(self, context: Context) -> Iterator[E]:
-        """In the order of their keys. Entries may be removed on the way."""
-        found: dict[str, E] = {}
-        for number in context.state.groups:
-            found |= _entries(number, context)
-        return (found[text] for text in sorted(found))
-
-
-def _group_of(text: str) -> int:
-    return crc32(text.encode()) % GROUPS
+    def adopt(self, entry: E, context: Context) -> None:
+        """Complete and file an entry of state format 1."""
 
 
-def _entries(number: int, context: Context) -> dict[str, Any]:
-    if not (entries := context.groups.get(number)):
-        entries = context.groups[number] = context.states.get(f"{context.prefix}{number}").entries
-    return entries
+def _row_name(key: Any, context: Context) -> str:
+    return f"{context.prefix}key/{key if type(key) is str else key_text(key)}"
+
+
+def _prefetch(keys: Collection[Any], context: Context) -> None:
+    """Rows that are in a store are read by one query, and not by one for each key."""
+    if len(keys) > 1 and (prefetch := getattr(context.states, "prefetch", None)):
+        prefetch([_row_name(key, context) for key in set(keys)])
+
+
+def _file(row: KeyRow, time: int | None, context: Context) -> None:
+    """Move the key in its index. None takes it out."""
+    if row.filed != time:
+        index = Index(_RETIRED if row.is_retired else _FILED, context)
+        text = key_text(row.entry.key)
+        if row.filed is not None:
+            index.remove((row.filed, text))
+        if time is not None:
+            index.add((time, text))
+        row.filed = time
+
+
+def _take(index: str, until: int, limit: int, context: Context) -> list[KeyRow]:
+    texts = Index(index, context).take(until, limit)
+    _prefetch(texts, context)
+    rows: list[KeyRow] = [context.states.get(_row_name(text, context)) for text in texts]
+    for row in rows:
+        row.filed = None
+    return rows

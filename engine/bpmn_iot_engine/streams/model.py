@@ -24,7 +24,8 @@ class Endpoint:
 class Source(Endpoint):
     interval: float | None = None
     time: Expression | None = None
-    time_format: str = "s"
+    time_format: str = "auto"
+    zone: str | None = None
     max_skew: float = 300.0
     # The fields that are text, however much they look like numbers.
     text: tuple[str, ...] = ()
@@ -64,7 +65,7 @@ class Expand:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Keyed:
     key: Expression | None = None
-    max_keys: int = 10_000
+    max_keys: int = 250_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +86,7 @@ class Window(Keyed):
     size: Extent | None = None
     step: Extent | None = None
     lateness: float = 0.0
+    zone: str | None = None
     clock: Literal["event", "processing"] = "event"
     opens: Expression | None = None
     closes: Expression | None = None

@@ -1,18 +1,19 @@
 """The operators that take one stream, other than windows."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from itertools import islice
 from typing import Any
 
 from bpmn_iot_engine.commands import Item, Variables
-from bpmn_iot_engine.feel import Expression, to_reading, to_variable
+from bpmn_iot_engine.feel import to_reading, to_variable
 from bpmn_iot_engine.feel.variables import not_finite
 from bpmn_iot_engine.model import Assignment
 from bpmn_iot_engine.streams import model
 from bpmn_iot_engine.streams.columns import column, passing, value_of, verdicts, with_entry
 from bpmn_iot_engine.streams.context import Context, Items, Operator, micros, moment
-from bpmn_iot_engine.streams.keys import KeyedOperator, keyed
+from bpmn_iot_engine.streams.keys import DAY, KeyedOperator
 from bpmn_iot_engine.streams.state import Held
 
 # The most records that one record may turn into.
@@ -43,28 +44,6 @@ def parameters(inputs: Sequence[Assignment], record: Variables, context: Context
     return found
 
 
-def _watched(condition: Expression, items: Items, context: Context) -> list[Any]:
-    """The verdicts of a condition that raises alarms: a misspelt field must not pass unseen."""
-    errors = context.counters.errors
-    found = verdicts(condition, items, context)
-    if None in found and context.counters.errors == errors:
-        # A field that is null is a device's way to say that it has no value.
-        undecided = [
-            record
-            for (_, record), verdict in zip(items, found, strict=True)
-            if verdict is None and all(record.get(n, 0) is not None for n in condition.variables)
-        ]
-        if undecided:
-            record = undecided[-1]
-            facts = ", ".join(
-                f"{name} is {record[name]!r:.80}" if name in record else f"it has no field {name}"
-                for name in sorted(condition.variables)
-            )
-            message = f"`{condition.text}` is neither true nor false for a record: {facts}."
-            context.fail(message, len(undecided))
-    return found
-
-
 class Filter(Operator):
     kind = "filter"
 
@@ -77,10 +56,6 @@ class Filter(Operator):
 
 class Level(Filter):
     """An event's trigger that passes every record while its condition holds."""
-
-    def process(self, items: Items, context: Context) -> Items:
-        found = _watched(self.condition, items, context)
-        return [item for item, verdict in zip(items, found, strict=True) if verdict is True]
 
 
 class Expand(Operator):
@@ -106,19 +81,18 @@ class Expand(Operator):
 class Change(KeyedOperator[Held]):
     """Passes a record whose value differs from the last that it passed, and adds `previous`."""
 
-    kind, entry_type = "change", Held
+    kind, entry_type, idle_after = "change", Held, DAY
 
     def __init__(self, settings: model.Change) -> None:
         super().__init__(settings)
         self.settings, self.by = settings, Decimal(repr(settings.by))
 
     def process(self, items: Items, context: Context) -> Items:
-        items, keys = keyed(self.key, items, context)
+        items, keys = self.keyed(items, context)
         values, results = column(self.settings.value, items, context), []
         for (time, record), key, value in zip(items, keys, values, strict=True):
-            if value is None:
+            if value is None or (entry := self.entry(key, context)) is None:
                 continue
-            entry = self.entry(key, context)
             previous = entry.value
             if previous is None or self._differs(previous, value):
                 entry.value = value
@@ -142,18 +116,16 @@ class Trigger(KeyedOperator[Held]):
         self.settings = settings
 
     def process(self, items: Items, context: Context) -> Items:
-        items, keys = keyed(self.key, items, context)
-        firing, results = _watched(self.settings.condition, items, context), []
+        items, keys = self.keyed(items, context)
+        reported: set[int] = set()
+        firing, results = verdicts(self.settings.condition, items, context, reported), []
         if self.settings.reset:
-            # A record that the condition could not judge has been counted already.
-            judge = verdicts if None in firing else _watched
-            resetting = judge(self.settings.reset, items, context)
+            resetting = verdicts(self.settings.reset, items, context, reported)
         else:
             resetting = [verdict is False for verdict in firing]
         for item, key, fires, resets in zip(items, keys, firing, resetting, strict=True):
             if fires is True:
-                if not self.find(key, context):
-                    self.entry(key, context)
+                if not self.find(key, context) and self.entry(key, context):
                     results.append(item)
             elif resets is True and (entry := self.find(key, context)):
                 self.remove(entry, context)
@@ -175,21 +147,28 @@ class Silence(KeyedOperator[Held]):
     def begin(self, context: Context) -> None:
         """Without a key, a device that never speaks at all is silent too."""
         if not self.key:
-            self._hear(("",), context)
+            self._hear([""], context)
 
     def process(self, items: Items, context: Context) -> Items:
-        self._hear(dict.fromkeys(keyed(self.key, items, context)[1]), context)
+        self._hear(self.keyed(items, context)[1], context)
         return []
 
-    def _hear(self, keys: Iterable[Any], context: Context) -> None:
-        for key in keys:
-            entry = self.entry(key, context)
-            entry.value, entry.time = context.now, context.now + self.after
-        context.wake_at(context.now + self.after)
+    def _hear(self, keys: list[Any], context: Context) -> None:
+        due = context.now + self.after
+        for key, records in Counter(keys).items():
+            if entry := self.entry(key, context, records):
+                if entry.time is None or due < entry.time:
+                    self.file(entry, due, context)
+                entry.value, entry.time = context.now, due
+        context.wake_at(due)
+
+    def adopt(self, entry: Held, context: Context) -> None:
+        assert entry.time is not None
+        self.file(entry, entry.time, context)
 
     def wake(self, context: Context) -> Items:
         results = []
-        for entry in self.every(context):
+        for entry in self.due(context.now, context):
             assert entry.time is not None
             is_first_look = entry.time == entry.value + self.after
             if is_first_look and context.now - entry.time > _OVERSLEPT:
@@ -201,7 +180,9 @@ class Silence(KeyedOperator[Held]):
                     self.remove(entry, context)
                     continue
                 entry.time = context.now + self.after
-            context.wake_at(entry.time)
+            self.file(entry, entry.time, context)
+        if (due := self.next_due(context)) is not None:
+            context.wake_at(due)
         return results
 
 
@@ -211,7 +192,7 @@ class Custom(KeyedOperator[Held]):
     A NaN costs only its field. A state that holds one is not kept, since it would spread.
     """
 
-    kind, entry_type, multiplies = "operator", Held, True
+    kind, entry_type, multiplies, idle_after = "operator", Held, True, DAY
 
     def __init__(self, settings: model.Custom, inputs: Sequence[Assignment]) -> None:
         super().__init__(settings)
@@ -221,7 +202,7 @@ class Custom(KeyedOperator[Held]):
         if (function := context.turn.catalog.operators.get(self.name)) is None:
             context.fail(f"No operator {self.name!r} is registered.", len(items))
             return []
-        items, keys = keyed(self.key, items, context)
+        items, keys = self.keyed(items, context)
         results: list[Item] = []
         for (time, record), key in zip(items, keys, strict=True):
             entry, given = self.find(key, context), parameters(self.inputs, record, context)
@@ -234,15 +215,17 @@ class Custom(KeyedOperator[Held]):
             except Exception as error:
                 context.fail(f"{self.name} failed: {type(error).__name__}: {error}")
                 continue
-            results += [(time, each) for each in records]
             if emptied:
                 context.fail(not_finite(emptied), len(emptied))
             if spoilt:
                 context.fail(f"The state was not kept: {spoilt[-1]!r:.80} is NaN or infinite.")
             elif state:
-                self.entry(key, context).value = state
+                if (entry := self.entry(key, context)) is None:
+                    continue
+                entry.value = state
             elif entry:
                 self.remove(entry, context)
+            results += [(time, each) for each in records]
         return results
 
 

@@ -1,24 +1,16 @@
 """Where readings become records: each gets its time, or is counted and dropped."""
 
 from collections.abc import Mapping
-from datetime import datetime, timedelta
 from typing import Any
 
+from bpmn_iot_engine import reading_times
 from bpmn_iot_engine.commands import Item, Variables
 from bpmn_iot_engine.feel import FeelError, to_variable
-from bpmn_iot_engine.streams import model
-from bpmn_iot_engine.streams.columns import Zipped, all_of_type, column, field_name
-from bpmn_iot_engine.streams.context import EPOCH, SECOND, TIMES, Context, Items, Operator, micros
+from bpmn_iot_engine.streams import local_times, model
+from bpmn_iot_engine.streams.columns import Zipped, column, field_name
+from bpmn_iot_engine.streams.context import TIMES, Context, Items, Operator, micros
 from bpmn_iot_engine.streams.keys import fields
-
-# Microseconds to the unit, as a fraction.
-TIME_UNITS = {"s": (SECOND, 1), "ms": (1_000, 1), "us": (1, 1), "ns": (1, 1_000)}
-# A spreadsheet counts days from the last but one of 1899.
-SERIAL_DATES, SERIAL_OF_EPOCH = "spreadsheet", 25_569
-TIME_FORMATS = (*TIME_UNITS, SERIAL_DATES)
-
-_MICROSECOND = timedelta(microseconds=1)
-_NAIVE_EPOCH = EPOCH.replace(tzinfo=None)
+from bpmn_iot_engine.streams.state import Cadence
 
 
 class Source(Operator):
@@ -26,17 +18,19 @@ class Source(Operator):
 
     def __init__(self, settings: model.Source) -> None:
         self.settings = settings
-        self._unit = TIME_UNITS.get(settings.time_format)
+        self.has_times = bool(settings.time or settings.envelope)
+        self._skew = micros(settings.max_skew)
 
-    def time_of(self, reading: Mapping[str, Any], now: float) -> int | None:
-        """None if it has none that can be read."""
+    def time_of(self, reading: Mapping[str, Any], now: float, before: Cadence) -> int | None:
+        """Of a recorded reading. None if it has none that can be read."""
         try:
             if self.settings.envelope:
                 return item[0] if (item := _from_envelope(reading)) else None
             if (time := self.settings.time) is None:
                 return None
-            value = to_variable(time.evaluate(reading, now))
-            return self._read(self._in_any_case(reading) if value is None else value)
+            name = field_name(time)
+            value = reading.get(name) if name else to_variable(time.evaluate(reading, now))
+            return self._read(self._in_any_case(reading) if value is None else value, before, None)
         except FeelError:
             return None
 
@@ -49,16 +43,13 @@ class Source(Operator):
             context.state.frontier = first + len(readings)
             return Zipped(range(first, first + len(readings)), readings)
         values = column(self.settings.time, Zipped(range(len(readings)), readings), context)
-        latest = TIMES.stop if replay else context.now + micros(self.settings.max_skew)
-        if times := self._read_all(values):
-            # They come nearly in order, and then this is quicker than min and max.
-            ordered = sorted(times)
-            if ordered[0] in TIMES and ordered[-1] in TIMES and ordered[-1] <= latest:
-                return Zipped(times, readings)
-        items = []
+        latest = TIMES.stop if replay else context.now + self._skew
+        if times := reading_times.epoch_times(values, self.settings.time_format, latest):
+            return Zipped(times, readings)
+        items, before, now = [], context.state.cadence, None if replay else context.now
         for found, reading in zip(values, readings, strict=True):
             value = self._in_any_case(reading) if found is None else found
-            if (time := self._read(value)) is None:
+            if (time := self._read(value, before, now)) is None:
                 context.counters.undecodable += 1
                 context.explain(self._complaint(value, reading))
             elif time > latest:
@@ -74,35 +65,24 @@ class Source(Operator):
         found = [v for k, v in reading.items() if name and str(k).lower() == name.lower()]
         return found[0] if len(found) == 1 else None
 
-    def _read_all(self, values: list[Any]) -> list[int] | None:
-        """None if any cannot be read. They may yet be out of range."""
-        if self._unit and all_of_type(int, values):
-            scale, divisor = self._unit
-            return [v * scale for v in values] if divisor == 1 else [v // divisor for v in values]
-        times: list[Any] = list(map(self._read, values))
-        return None if None in times else times
-
-    def _read(self, value: Any) -> int | None:
-        try:
-            if self._unit and type(value) in (int, float):
-                time: int = round(value * self._unit[0]) // self._unit[1]
-            elif self._unit:
-                time = _since_epoch(datetime.fromisoformat(value))
-            elif self.settings.time_format == SERIAL_DATES:
-                # Its digits do not reach below a millisecond.
-                time = round((value - SERIAL_OF_EPOCH) * 86_400_000) * 1_000
-            else:
-                time = _since_epoch(datetime.strptime(str(value), self.settings.time_format))
-        except (ValueError, TypeError, OverflowError):
+    def _read(self, value: Any, before: Cadence, now: int | None) -> int | None:
+        settings = self.settings
+        if not (found := reading_times.moments(value, settings.time_format, settings.zone)):
             return None
-        return time if time in TIMES else None
+        time = local_times.choose(found, before, now, self._skew) if found[1:] else found[0]
+        if settings.zone or found[1:]:
+            local_times.note(time, before)
+        return time
 
     def _complaint(self, value: Any, reading: Variables) -> str:
         assert self.settings.time
         name, spelling = self.settings.time.text, self.settings.time_format
         if value is None:
             return f"The time `{name}` is missing from a reading with {fields(reading)}."
-        expected = f"ISO 8601 or a number of {spelling} since 1970" if self._unit else spelling
+        expected = spelling
+        if spelling in reading_times.UNITS or spelling == reading_times.AUTO:
+            unit = "s, ms, us or ns" if spelling == reading_times.AUTO else spelling
+            expected = f"ISO 8601 or a number of {unit} since 1970"
         return (
             f"Expected {expected} as the time `{name}`, found {value!r:.80}. "
             "Set the source's timeFormat, such as ms or %d/%m/%Y %H:%M."
@@ -128,7 +108,3 @@ def _unwrapped(readings: list[Variables], context: Context) -> Items:
             context.counters.undecodable += 1
             context.explain(f"Expected an envelope of micros and record, found {fields(reading)}.")
     return items
-
-
-def _since_epoch(moment: datetime) -> int:
-    return (moment - (EPOCH if moment.tzinfo else _NAIVE_EPOCH)) // _MICROSECOND

@@ -1,7 +1,7 @@
 """What a lane of a dataflow keeps between steps. It is stored, and names stages by id.
 
 One small row, `Overview`, changes with every step. Whatever can grow is in rows of its own, which
-a step loads only if its records need them: a `Group` of keys, a `Chunk` of a buffer, `Calls`.
+a step loads only if its records need them: a `KeyRow`, an `IndexPage`, a `Chunk`, `Calls`.
 """
 
 from __future__ import annotations
@@ -15,12 +15,14 @@ from bpmn_iot_engine.commands import (
     Command,
     FlowEnds,
     Item,
+    Listening,
     Origin,
     Record,
     Tagged,
     Variables,
     Waiting,
 )
+from bpmn_iot_engine.reading_times import TIMES
 from bpmn_iot_engine.state import Write
 
 # Present at an address while records or states wait there, so that its version is not yet retired.
@@ -28,6 +30,8 @@ BACKLOG_KEY = "stream-backlog"
 
 # A record's time, then its value for each argument of an aggregate.
 Sample = tuple[Any, ...]
+# A time, and the text of the key that is filed at it.
+TimedKey = tuple[int, str]
 
 
 def row_prefix(address: int) -> str:
@@ -75,6 +79,22 @@ class Entry(Struct, array_like=True, tag=True, gc=False):
 
 class Panes(Entry):
     panes: dict[int, Pane] = field(default_factory=dict)
+    # The number of its first window that is not closed, and its newest trusted time.
+    first: int | None = None
+    newest: int = TIMES.start
+    # The stretch of time in which a record does no more than join the pane `filling`.
+    since: int = 0
+    until: int = 0
+    filling: int = 0
+    # The stage's `listened` at its last record. None once its silence has closed its windows.
+    heard: int | None = None
+    # A time that waits to be borne out, and its sample unless its windows were closed meanwhile.
+    doubted: int | None = None
+    waiting: Sample | None = None
+    # The end of its oldest open window, if it is filed by that.
+    end: int | None = None
+    # The window before which all would be closed but for a lagging key, and `listened` since when.
+    held_back: tuple[int, int] | None = None
 
 
 class Sliding(Entry):
@@ -88,6 +108,8 @@ class Sliding(Entry):
     newer_total: Summary | None = None
     pane: Pane | None = None
     seen: int = 0
+    # Of a trailing window: a sample whose time waits to be borne out.
+    doubted: Sample | None = None
 
 
 class Running(Entry):
@@ -106,10 +128,40 @@ class Held(Entry):
 class Sides(Entry):
     first: list[Item] = field(default_factory=list)
     second: list[Item] = field(default_factory=list)
+    # The time of the last record of the second stream, and of the first.
+    latest: list[int | None] = field(default_factory=lambda: [None, None])
+
+
+class KeyRow(Tagged):
+    """One key of one operator."""
+
+    entry: Panes | Sliding | Running | Episode | Held | Sides
+    # Its time in the operator's index, if it is there.
+    filed: int | None = None
+    # When its last record came, if it may give way for being idle.
+    heard: int = 0
+    # It takes up none of `maxKeys`, and is filed among the retired.
+    is_retired: bool = False
+
+
+class IndexPage(Tagged):
+    """A leaf's keys in order, or the bounds between the pages that are its children."""
+
+    keys: list[TimedKey]
+    children: list[int] = field(default_factory=list)
+
+
+class Cadence(Record):
+    """A source's last time, how far that was after the one before, and the readings of each."""
+
+    time: int | None = None
+    gap: int = 0
+    count: int = 0
+    previous_count: int = 0
 
 
 class Group(Tagged):
-    """Least recently used first."""
+    """Some keys, as state format 1 kept them. It is only read, to give each key its row."""
 
     entries: dict[str, Panes | Sliding | Running | Episode | Held | Sides]
 
@@ -167,14 +219,33 @@ class StageState(Record):
     ended: list[str] = field(default_factory=list)
 
     keys: int = 0
-    # The number of keys in each group that has any.
+    retired: int = 0
+    # The highest number of a page of its indexes.
+    pages: int = 0
+    # Of state format 1: the number of keys in each group that has any.
     groups: dict[int, int] = field(default_factory=dict)
     due: int | None = None
-    # Of time windows, the number of the first that is not closed. Of a source, its last arrival.
+    # Of a source, its last arrival. Of a time window, the first that state format 1 had not closed.
     frontier: int | None = None
+    # Of a time window whose times all come from one clock: the last of them.
+    newest: int | None = None
     # Records out with a device, or with another lane and not yet credited. Or 1 for a pause.
     # Of a source, the readings that wait for its inheritance.
     outstanding: int = 0
+
+    # For how long its sources have listened, and at which such time it next has something to do.
+    listened: int = 0
+    awaited: int | None = None
+    # What has come by each flow that is not idle, and whether it has said that it is not.
+    inflows: dict[str, Listening] = field(default_factory=dict)
+    is_active: bool = False
+    behind: bool = False
+    complete: int | None = None
+    # Of an outlet: what it has yet to report to the other lane.
+    unsent: Listening | None = None
+    # Of a source: the time up to which its listening is counted, while it listens.
+    listening_since: int | None = None
+    cadence: Cadence = field(default_factory=Cadence)
 
     # Of a source: who may feed it, and how far that has got.
     session: str | None = None
@@ -235,4 +306,4 @@ class Overview(Tagged):
     closed_inlets: list[str] = field(default_factory=list)
 
 
-StreamState = Overview | Group | Chunk | Calls | Backlog | Deferred
+StreamState = Overview | KeyRow | IndexPage | Group | Chunk | Calls | Backlog | Deferred

@@ -12,22 +12,21 @@ Invariants:
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from bpmn_iot_engine import commands as c
 from bpmn_iot_engine.errors import Conflict, Full
-from bpmn_iot_engine.model import GATEWAYS
-from bpmn_iot_engine.streams import ages, figures, inheritance, losses
+from bpmn_iot_engine.streams import ages, figures, inheritance, listening, losses
 from bpmn_iot_engine.streams.buffers import BACKLOG, Waiting
 from bpmn_iot_engine.streams.catches import CatchSource
-from bpmn_iot_engine.streams.columns import passing, verdicts
 from bpmn_iot_engine.streams.context import Context, Items
-from bpmn_iot_engine.streams.dataflow import Exit, Stage
+from bpmn_iot_engine.streams.dataflow import Stage
 from bpmn_iot_engine.streams.ends import BACKLOG_IN_TRANSIT, Call, Crossing, Inlet, Outlet
 from bpmn_iot_engine.streams.joins import as_first
 from bpmn_iot_engine.streams.operators import assigned
+from bpmn_iot_engine.streams.routing import routes
 from bpmn_iot_engine.streams.sources import Source
 from bpmn_iot_engine.streams.state import (
     BACKLOG_KEY,
@@ -120,6 +119,8 @@ class Step:
             context = Context(self.unit.fragment, stage.id, state, self.states, self.turn)
             buffer = BACKLOG if self.unit.uses_backlog(stage, self.turn.catalog) else stage.buffer
             self.opened[stage] = context, Waiting(buffer, context)
+            if state.groups:
+                stage.operator.upgrade(context)
         return self.opened[stage]
 
     def take(self, command: c.Command) -> None:
@@ -137,13 +138,18 @@ class Step:
                 self._ingest(stages[command.stage], command)
             case c.Attach():
                 self.overview.stages[command.stage].session = command.session
+                listening.attach(self, stages[command.stage])
             case c.Handover():
                 for name, count in command.credits.items():
                     # After a restore, the two lanes may disagree on what is owed.
                     state = self.overview.stages[name]
                     state.outstanding = max(state.outstanding - count, 0)
+                for name, report in command.listening.items():
+                    listening.receive(self, stages[name], report)
                 for name, items in command.records.items():
                     self.receive(stages[name], items, None)
+                for name in command.idle:
+                    self.open(stages[name])[0].state.inflows.clear()
                 for name in command.ended:
                     self.overview.stages[name].ended = [name]
                 if command.closed:
@@ -154,7 +160,7 @@ class Step:
             case c.Answers():
                 stage = stages[command.stage]
                 assert isinstance(stage.operator, Call)
-                self._emit(stage, stage.operator.answer(command, self.open(stage)[0]))
+                self.emit(stage, stage.operator.answer(command, self.open(stage)[0]))
             case c.Waiting(stage=name):
                 figures.note_waiting(self.overview.stages[name], command)
             case c.Faults():
@@ -163,7 +169,9 @@ class Step:
                 context.fail(command.message, command.errors)
             case c.FireTimer() if self._may_wake(self._stage_of(command)):
                 stage = self._woken(command)
-                self._emit(stage, stage.operator.wake(self.open(stage)[0]))
+                if stage in self.unit.sources:
+                    listening.listen(self, stage)
+                self.emit(stage, stage.operator.wake(self.open(stage)[0]))
 
     def _stage_of(self, timer: c.FireTimer) -> Stage:
         return self.unit.stages[timer.key[len(row_prefix(self.unit.address)) : -1]]
@@ -199,10 +207,12 @@ class Step:
         context.dropped_at_device = command.dropped
         if command.fault:
             context.fail(command.fault, command.failures)
+        listening.listen(self, stage, command.behind, heard=bool(items))
         waiting.add(items)
         self._note_origin(stage, len(items), self.arrival)
         if command.ended:
             state.ended = [stage.id]
+            listening.stop(context)
 
     def receive(self, stage: Stage, items: Items, origins: ages.Origins | None) -> None:
         self.open(stage)[1].add(items)
@@ -263,13 +273,14 @@ class Step:
             count = self._multiply(stage, count)
         elif items := waiting.take(count):
             if isinstance(operator, Outlet):
+                listening.send(self, operator, context)
                 letter = self.letter(operator)
                 letter.records.setdefault(operator.other_end, []).extend(items)
                 state.outstanding += count
             elif isinstance(operator, Call):
                 operator.hand_out(items, self.origin, context)
             else:
-                self._emit(stage, operator.process(items, context))
+                self.emit(stage, operator.process(items, context))
             if isinstance(operator, Inlet):
                 self._credit(stage, count)
         self.origin = self.arrival
@@ -277,6 +288,8 @@ class Step:
             ages.trim(state.origins, len(waiting))
         if state.ended and not waiting:
             self._finish(stage, context)
+        if state.is_active and not state.inflows:
+            return listening.fall_idle(self, stage) or bool(count)
         return bool(count)
 
     def _multiply(self, stage: Stage, count: int) -> int:
@@ -293,7 +306,7 @@ class Step:
         if taken and len(results) >= left:
             context.state.outstanding = 1
             self.mail.setdefault(stage.lane, c.Handover()).credits[stage.id] = 1
-        self._emit(stage, results)
+        self.emit(stage, results)
         return taken
 
     def _allowance(self, stage: Stage, count: int, state: StageState) -> int:
@@ -327,14 +340,14 @@ class Step:
         if waits or len(state.ended) < len(set(stage.feeders)):
             return
         state.ended = []
-        self._emit(stage, operator.finish(context))
+        self.emit(stage, operator.finish(context))
         if isinstance(operator, Outlet):
             self.letter(operator).ended.append(operator.other_end)
         for way in stage.every_exit():
             if stage.id not in (ended := self.overview.stages[way.target.id].ended):
                 ended.append(stage.id)
 
-    def _emit(self, stage: Stage, items: Items) -> None:
+    def emit(self, stage: Stage, items: Items) -> None:
         if not items:
             return
         context, _ = self.open(stage)
@@ -346,7 +359,7 @@ class Step:
             figures.note_recent(context.state, items)
         if stage.is_end:
             self.turn.outputs.append((stage.id, list(items)))
-        for way, routed in _routes(stage, items, context):
+        for way, routed in routes(stage, items, context):
             if routed:
                 target, waiting = self.open(way.target)
                 target.counters.received += len(routed)
@@ -377,28 +390,3 @@ class Step:
         self.overview.has_backlog = has_backlog
         base = self.unit.fragment.base
         self.turn.sends += [(base + peer, letter) for peer, letter in self.mail.items()]
-
-
-def _routes(stage: Stage, items: Items, context: Context) -> list[tuple[Exit, Items]]:
-    """A record takes each flow whose condition holds, or from an exclusive gateway the first."""
-    if not (stage.exclusive or stage.default):
-        return [
-            (way, passing(way.condition, items, context) if way.condition else items)
-            for way in stage.exits
-        ]
-    routes: list[tuple[Exit, Items]] = []
-    untaken = [True] * len(items)
-    for way in stage.exits:
-        found: list[Any] = (
-            verdicts(way.condition, items, context) if way.condition else [True] * len(items)
-        )
-        routed = []
-        for place, verdict in enumerate(found):
-            if verdict is True and (untaken[place] or not stage.exclusive):
-                routed.append(items[place])
-                # A task's flow without a condition leaves its default flow to be taken too.
-                untaken[place] &= not (way.condition or stage.node.kind in GATEWAYS)
-        routes.append((way, routed))
-    if stage.default:
-        routes.append((stage.default, [i for i, left in zip(items, untaken, strict=True) if left]))
-    return routes

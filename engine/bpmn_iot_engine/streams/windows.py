@@ -1,31 +1,18 @@
-"""Windows. None keeps its records: each keeps a summary for every pane.
+"""Windows that records close: by count or condition, trailing ones, and running totals."""
 
-A pane is the longest stretch that no window's edge cuts, so a record is summarised once however
-many windows it lies in.
-"""
-
-from collections.abc import Iterator
 from functools import reduce
-from math import gcd
-from operator import itemgetter
-from typing import Any, Generic
+
+from msgspec.structs import replace
 
 from bpmn_iot_engine.commands import Item
 from bpmn_iot_engine.streams.columns import verdicts
-from bpmn_iot_engine.streams.context import TIMES, Context, Items, Operator, micros, moment
-from bpmn_iot_engine.streams.keys import E, KeyedOperator, keyed
-from bpmn_iot_engine.streams.model import Aggregate, Extent, Window
-from bpmn_iot_engine.streams.outputs import SAMPLES_PER_FOLD, Outputs
-from bpmn_iot_engine.streams.state import (
-    Entry,
-    Episode,
-    Pane,
-    Panes,
-    Running,
-    Sample,
-    Sliding,
-    Summary,
-)
+from bpmn_iot_engine.streams.context import Context, Items, Operator
+from bpmn_iot_engine.streams.keys import DAY, KeyedOperator
+from bpmn_iot_engine.streams.model import Aggregate, Window
+from bpmn_iot_engine.streams.outputs import Outputs
+from bpmn_iot_engine.streams.state import Episode, Pane, Running, Sample, Sliding, Summary
+from bpmn_iot_engine.streams.time_windows import TimeWindow
+from bpmn_iot_engine.streams.windowing import WindowOperator
 
 
 def window(settings: Window) -> Operator:
@@ -36,141 +23,7 @@ def window(settings: Window) -> Operator:
     return TimeWindow(settings) if (settings.step or settings.size).timed else Trailing(settings)
 
 
-def units(extent: Extent) -> int:
-    return micros(extent.amount) if extent.timed else int(extent.amount)
-
-
-class _Window(KeyedOperator[E], Generic[E]):
-    kind = "window"
-
-    def __init__(self, settings: Window) -> None:
-        super().__init__(settings)
-        self.settings = settings
-        self.outputs = Outputs(settings.outputs, filter(None, (self.key_name, "start", "end")))
-        self.reads_clock = settings.clock == "processing"
-        if settings.size:
-            self.size, self.step = units(settings.size), units(settings.step or settings.size)
-            self.pane = gcd(self.size, self.step)
-
-    def prepare(self, items: Items, context: Context) -> tuple[Items, list[Any], Iterator[Sample]]:
-        if self.reads_clock:
-            items = [(context.now, record) for _, record in items]
-        items, keys = keyed(self.key, items, context)
-        return items, keys, self.outputs.samples(items, context)
-
-    def result(
-        self, entry: Entry, total: Summary, start: int, end: int, context: Context
-    ) -> dict[str, Any]:
-        record = self.label(entry)
-        record["start"], record["end"] = moment(start), moment(end)
-        self.outputs.complete(record, total, end - start, context)
-        return record
-
-
-class TimeWindow(_Window[Panes]):
-    """Window n spans from n·step up to, and without, n·step + size. All keys share one clock."""
-
-    entry_type = Panes
-
-    def __init__(self, settings: Window) -> None:
-        super().__init__(settings)
-        self.lateness = micros(settings.lateness)
-
-    def process(self, items: Items, context: Context) -> Items:
-        _, keys, samples = self.prepare(items, context)
-        size, step, length = self.size, self.step, self.pane
-        results: list[Item] = []
-        useful, on_time, closing = self._limits(context)
-        # A stretch of one pane in which no record is late or closes a window, and its pane by key.
-        since = until = 0
-        filling: dict[Any, Pane] = {}
-        for key, sample in zip(keys, samples, strict=True):
-            time = sample[0]
-            if time >= until or time < since:
-                if time >= closing:
-                    results += self._close((time - self.lateness - size) // step + 1, context)
-                    useful, on_time, closing = self._limits(context)
-                since, until, filling = 0, 0, {}
-                if step > size and time % step >= size:
-                    continue
-                if time >= on_time:
-                    since = time - time % length
-                    until = min(since + length, closing)
-                else:
-                    context.counters.late += 1
-                    if time < useful:
-                        continue
-            if (pane := filling.get(key)) is None:
-                if context.state.keys >= self.max_keys:
-                    # One of them may be about to be evicted.
-                    filling.clear()
-                panes = self.entry(key, context).panes
-                if (pane := panes.get(time // length)) is None:
-                    pane = panes[time // length] = Pane([])
-                filling[key] = pane
-            pane.samples.append(sample)
-            if len(pane.samples) >= SAMPLES_PER_FOLD:
-                self.outputs.fold(pane)
-        self._await_end(context)
-        return results
-
-    def _limits(self, context: Context) -> tuple[int, int, int]:
-        """The times from which a record is in an open window, is in no closed one, closes one."""
-        if (first := context.state.frontier) is None:
-            return TIMES.start, TIMES.start, TIMES.start
-        end = first * self.step + self.size
-        return first * self.step, end - self.step, end + self.lateness
-
-    def _await_end(self, context: Context) -> None:
-        if self.reads_clock and context.state.keys:
-            context.wake_at(self._limits(context)[2])
-
-    def wake(self, context: Context) -> Items:
-        results = self._close((context.now - self.size) // self.step + 1, context)
-        self._await_end(context)
-        return results
-
-    def finish(self, context: Context) -> Items:
-        newest = max((max(entry.panes) for entry in self.every(context)), default=None)
-        return [] if newest is None else self._close(newest * self.pane // self.step + 1, context)
-
-    def _close(self, beyond: int, context: Context) -> Items:
-        """Emit the windows before this one, by their ends and then by key."""
-        first = context.state.frontier
-        if first is not None and beyond <= first:
-            return []
-        context.state.frontier = beyond
-        results: list[Item] = []
-        for entry in self.every(context):
-            assert first is not None
-            number = first
-            while entry.panes:
-                oldest = min(entry.panes) * self.pane
-                number = max(number, (oldest - self.size) // self.step + 1)
-                if number >= beyond:
-                    break
-                results.append(self._emit(entry, number, context))
-                number += 1
-            if not entry.panes:
-                self.remove(entry, context)
-        results.sort(key=itemgetter(0))
-        return results
-
-    def _emit(self, entry: Panes, number: int, context: Context) -> Item:
-        start, total = number * self.step, None
-        for index in sorted(entry.panes):
-            if index * self.pane >= start + self.size:
-                break
-            total = self.outputs.merged(total, self.outputs.fold(entry.panes[index]))
-            if index * self.pane < start + self.step:
-                del entry.panes[index]
-        assert total
-        # Its last instant, so that a coarser window after this one takes it on the right side.
-        end = start + self.size
-        return end - 1, self.result(entry, total, start, end, context)
-
-
-class _Sliding(_Window[Sliding]):
+class _Sliding(WindowOperator[Sliding]):
     entry_type = Sliding
 
     def push(self, entry: Sliding, summary: Summary) -> None:
@@ -198,7 +51,8 @@ class CountWindow(_Sliding):
         _, keys, samples = self.prepare(items, context)
         length, known, results = self.pane, context.entries, []
         for key, sample in zip(keys, samples, strict=True):
-            entry = known.get(key) or self.entry(key, context)
+            if (entry := known.get(key) or self.entry(key, context)) is None:
+                continue
             if (pane := entry.pane) is None:
                 pane = entry.pane = Pane([])
             self.outputs.add(pane, sample)
@@ -222,31 +76,73 @@ class CountWindow(_Sliding):
 
 
 class Trailing(_Sliding):
-    """The stretch of time that ends with a record, for every so many records."""
+    """The stretch of time that ends with a record, for every so many records.
+
+    A key's first record, and one that jumps ahead, gets its result at once. But it joins the
+    window, and so pushes older records out, only when the key's next record bears its time out.
+    """
+
+    def __init__(self, settings: Window) -> None:
+        super().__init__(settings)
+        self.idle_after = max(DAY, self.size)
 
     def process(self, items: Items, context: Context) -> Items:
         _, keys, samples = self.prepare(items, context)
-        results = []
+        results: list[Item] = []
         for key, sample in zip(keys, samples, strict=True):
-            entry, time = self.entry(key, context), sample[0]
-            if entry.seen and time < (entry.newer or entry.older[:1])[-1].latest:
-                context.counters.late += 1
-                continue
-            self.push(entry, self.outputs.summary((sample,)))
-            while self.oldest(entry).earliest <= time - self.size:
-                entry.older.pop()
-            if len(entry.older) + len(entry.newer) > self.settings.max_records:
-                entry.older.pop()
-                context.counters.dropped += 1
-                context.explain("A window has more than maxRecords, so its oldest leave it early.")
-            entry.seen += 1
-            if entry.seen % self.step == 0:
-                record = self.result(entry, self.total(entry), time - self.size, time, context)
-                results.append((time, record))
+            if (entry := self.entry(key, context)) and (
+                window := self._take(entry, sample, context)
+            ):
+                entry.seen += 1
+                if entry.seen % self.step == 0:
+                    time, total = sample[0], self.total(window)
+                    results.append(
+                        (time, self.result(entry, total, time - self.size, time, context))
+                    )
         return results
 
+    def _take(self, entry: Sliding, sample: Sample, context: Context) -> Sliding | None:
+        """Return the window that ends with the sample, or None if it is late."""
+        time, skew, newest = sample[0], self.timing.skew, self._newest(entry)
+        if (doubted := entry.doubted) and (newest is None or time >= newest):
+            entry.doubted = None
+            if skew is None or time >= doubted[0] - skew:
+                self._join(entry, doubted, context)
+                newest = doubted[0]
+            else:
+                self.drop_ahead(doubted[0], context)
+        if newest is not None and time < newest:
+            if not self.was_corrected(newest, time, context):
+                self.count_late(entry, time, context)
+                return None
+            entry.older, entry.newer, entry.newer_total, entry.doubted = [], [], None, None
+        if skew is None or (newest is not None and time <= newest + skew):
+            self._join(entry, sample, context)
+            return entry
+        entry.doubted, trial = sample, replace(entry, older=[*entry.older], newer=[*entry.newer])
+        self._slide(trial, sample)
+        return trial
 
-class ConditionWindow(_Window[Episode]):
+    def _newest(self, entry: Sliding) -> int | None:
+        summaries = entry.newer or entry.older[:1]
+        return summaries[-1].latest if summaries else None
+
+    def _join(self, entry: Sliding, sample: Sample, context: Context) -> None:
+        if self._slide(entry, sample):
+            context.counters.dropped += 1
+            context.explain("A window has more than maxRecords, so its oldest leave it early.")
+
+    def _slide(self, entry: Sliding, sample: Sample) -> bool:
+        """Make the window end with the sample. Return whether a record had to leave it early."""
+        self.push(entry, self.outputs.summary((sample,)))
+        while self.oldest(entry).earliest <= sample[0] - self.size:
+            entry.older.pop()
+        if is_full := len(entry.older) + len(entry.newer) > self.settings.max_records:
+            entry.older.pop()
+        return is_full
+
+
+class ConditionWindow(WindowOperator[Episode]):
     """It has the record that opens it, but not the one that closes it, which may open the next."""
 
     entry_type = Episode
@@ -254,9 +150,10 @@ class ConditionWindow(_Window[Episode]):
     def process(self, items: Items, context: Context) -> Items:
         items, keys, samples = self.prepare(items, context)
         assert self.settings.opens
-        opening = verdicts(self.settings.opens, items, context)
+        reported: set[int] = set()
+        opening = verdicts(self.settings.opens, items, context, reported)
         if self.settings.closes:
-            closing = verdicts(self.settings.closes, items, context)
+            closing = verdicts(self.settings.closes, items, context, reported)
         else:
             closing = [verdict is False for verdict in opening]
         results = []
@@ -269,26 +166,27 @@ class ConditionWindow(_Window[Episode]):
                 entry = None
             if entry and entry.pane:
                 self.outputs.add(entry.pane, sample)
-            elif opens is True:
-                self.entry(key, context).pane = Pane([sample])
+            elif opens is True and (entry := self.entry(key, context)):
+                entry.pane = Pane([sample])
         return results
 
 
 class RunningAggregate(KeyedOperator[Running]):
     """Adds to each record the aggregates of all of its key so far."""
 
-    kind, entry_type = "aggregate", Running
+    kind, entry_type, idle_after = "aggregate", Running, DAY
 
     def __init__(self, settings: Aggregate) -> None:
         super().__init__(settings)
         self.outputs = Outputs(settings.outputs, None)
 
     def process(self, items: Items, context: Context) -> Items:
-        items, keys = keyed(self.key, items, context)
+        items, keys = self.keyed(items, context)
         outputs, results = self.outputs, []
         samples = outputs.samples(items, context)
         for (time, record), key, sample in zip(items, keys, samples, strict=True):
-            entry = self.entry(key, context)
+            if (entry := self.entry(key, context)) is None:
+                continue
             entry.total = total = outputs.merged(entry.total, outputs.summary((sample,)))
             result = dict(record)
             outputs.complete(result, total, total.latest - total.earliest, context)

@@ -1,0 +1,281 @@
+"""Windows that step by time. Each key has its own watermark, so no clock costs another's records.
+
+A key's windows close in one of four ways:
+
+- Its watermark, which is its newest trusted time less the lateness, passes their end.
+- It has been silent for `timing.timeout` of the time in which its sources were listening. See
+  `listening.py`.
+- A replay ends.
+- Where all times come from the server's one clock, that clock passes their end.
+
+A time is doubted if it is a key's first, or jumps ahead and would close a window, unless the clock
+vouches for it. Its record waits for the key's next one, and is dropped if that is far earlier.
+"""
+
+from operator import itemgetter
+from typing import Any
+
+from bpmn_iot_engine.commands import Item
+from bpmn_iot_engine.streams.context import TIMES, Context, Items, micros
+from bpmn_iot_engine.streams.grid import Grid
+from bpmn_iot_engine.streams.index import Index
+from bpmn_iot_engine.streams.keys import DAY, KEYS_PER_STEP, key_text
+from bpmn_iot_engine.streams.model import Window
+from bpmn_iot_engine.streams.outputs import SAMPLES_PER_FOLD
+from bpmn_iot_engine.streams.state import Pane, Panes, Sample
+from bpmn_iot_engine.streams.windowing import WindowOperator
+
+# The most windows that a key keeps open for results that an earlier window still owes.
+MAX_HELD_BACK = 2_000
+# The index of keys by the end of their oldest open window.
+_ENDS = "ends"
+
+
+class TimeWindow(WindowOperator[Panes]):
+    entry_type = Panes
+
+    def __init__(self, settings: Window) -> None:
+        super().__init__(settings)
+        self.lateness = micros(settings.lateness)
+        self.grid = Grid(self.size, self.step, settings.zone)
+
+    def process(self, items: Items, context: Context) -> Items:
+        items, keys, samples = self.prepare(items, context)
+        results: list[Item] = []
+        heard: dict[Any, Panes] = {}
+        for key, sample in zip(keys, samples, strict=True):
+            if (entry := heard.get(key)) is None:
+                if (entry := self._hear(key, context)) is None:
+                    continue
+                heard[key] = entry
+            time = sample[0]
+            if entry.since <= time < entry.until:
+                if time > entry.newest:
+                    entry.newest = time
+                pane = entry.panes[entry.filling]
+                pane.samples.append(sample)
+                if len(pane.samples) >= SAMPLES_PER_FOLD:
+                    self.outputs.fold(pane)
+            else:
+                results += self._take(entry, sample, context)
+                self._note_end(entry, context)
+        if self.reads_clock:
+            # Their records were late or between windows, and no silence will ever remove them.
+            for empty in {id(each): each for each in heard.values() if not each.panes}.values():
+                self.remove(empty, context)
+        if self.timing.has_one_clock and items:
+            context.state.newest = items[-1][0]
+            results += self._close_by_clock(context)
+        return results
+
+    def _hear(self, key: Any, context: Context) -> Panes | None:
+        if entry := self.entry(key, context):
+            is_new, entry.heard = entry.heard is None, context.state.listened
+            if is_new:
+                if entry.first is None and context.state.listened < DAY:
+                    # State format 1 had closed these windows for all keys.
+                    entry.first = context.state.frontier
+                self._await_silence(entry, context)
+        return entry
+
+    def adopt(self, entry: Panes, context: Context) -> None:
+        entry.first, entry.heard = context.state.frontier, context.state.listened
+        entry.newest = self.outputs.fold(entry.panes[max(entry.panes)]).latest
+        self._await_silence(entry, context)
+        self._note_end(entry, context)
+
+    def _take(self, entry: Panes, sample: Sample, context: Context) -> list[Item]:
+        """Deal with a sample that may close a window, be late or be doubted."""
+        time, results = sample[0], []
+        entry.until = entry.since
+        if entry.first is not None and time < self.grid.start(entry.first):
+            if not self.was_corrected(entry.newest, time, context):
+                self._add(entry, sample, context)
+                return []
+            results = self._close_all(entry, context)
+            entry.first, entry.newest, entry.doubted = None, TIMES.start, None
+        if entry.doubted is not None:
+            results += self._judge(entry, entry.doubted, time, context)
+        if not self._is_trusted(entry, time, context):
+            entry.doubted, entry.waiting = time, sample
+            return results
+        results += self._advance(entry, time, context)
+        pane = self._add(entry, sample, context)
+        if pane is not None and entry.first is not None:
+            entry.filling, end = pane, self.grid.end(entry.first)
+            entry.since = max(self.grid.pane_start(pane), self.grid.end(entry.first - 1))
+            entry.until = min(self.grid.pane_start(pane + 1), end + self.lateness)
+        return results
+
+    def _is_trusted(self, entry: Panes, time: int, context: Context) -> bool:
+        skew = self.timing.skew
+        if skew is None or time <= entry.newest + skew or self.is_present(time, context):
+            return True
+        return entry.first is not None and time < self.grid.end(entry.first) + self.lateness
+
+    def _judge(self, entry: Panes, doubted: int, time: int, context: Context) -> list[Item]:
+        """Decide on the doubted time by the key's next one."""
+        sample, entry.waiting, entry.doubted = entry.waiting, None, None
+        lead = doubted - time - self.timing.grace
+        # A record that is merely out of order is kept, though it moves no watermark.
+        is_near = lead <= self.size + self.lateness
+        results = []
+        if sample is None:
+            # Its windows were closed while it waited, and they stay closed.
+            if is_near and (pane := self.grid.pane_at(doubted)) is not None:
+                entry.newest = doubted
+                self._close(entry, self.grid.last_with(pane) + 1, context)
+        elif is_near:
+            results = self._advance(entry, doubted, context) if lead <= 0 else []
+            self._add(entry, sample, context)
+        else:
+            self.drop_ahead(doubted, context)
+        return results
+
+    def _advance(self, entry: Panes, time: int, context: Context) -> list[Item]:
+        entry.newest = max(entry.newest, time)
+        beyond = self.grid.first_open(entry.newest - self.lateness)
+        if self.timing.regroups:
+            beyond = self._complete(entry, beyond, context)
+        return self._close(entry, beyond, context)
+
+    def _complete(self, entry: Panes, passed: int, context: Context) -> int:
+        """Of the windows before `passed`, the first for which an earlier window may owe a result.
+
+        That window says how far all of its keys have got. A key that lags is waited for only as
+        long as a silent one would be.
+        """
+        state, beyond = context.state, passed - MAX_HELD_BACK
+        if state.complete is not None:
+            beyond = max(beyond, min(passed, self.grid.first_open(state.complete - 1)))
+        # A fast clock may have passed these windows early.
+        longest = self.timing.delay + self.timing.grace
+        if entry.held_back and state.listened - entry.held_back[1] >= longest:
+            beyond = max(beyond, entry.held_back[0])
+        if not entry.held_back or beyond >= entry.held_back[0]:
+            entry.held_back = (passed, state.listened) if beyond < passed else None
+        return beyond
+
+    def _add(self, entry: Panes, sample: Sample, context: Context) -> int | None:
+        """Put it in the windows that are still open, if any are, and return its pane."""
+        time, first = sample[0], entry.first
+        if (number := self.grid.pane_at(time)) is None:
+            return None
+        if first is not None and self.grid.first_with(number) < first:
+            self.count_late(entry, time, context)
+            if self.grid.last_with(number) < first:
+                return None
+        if (pane := entry.panes.get(number)) is None:
+            pane = entry.panes[number] = Pane([])
+        self.outputs.add(pane, sample)
+        return number
+
+    def _close(self, entry: Panes, beyond: int, context: Context) -> list[Item]:
+        """Emit the key's windows before this one."""
+        number, results = entry.first, []
+        if number is not None and beyond <= number:
+            return []
+        entry.first, entry.until = beyond, entry.since
+        while entry.panes:
+            oldest = self.grid.first_with(min(entry.panes))
+            number = oldest if number is None else max(number, oldest)
+            if number >= beyond:
+                break
+            results.append(self._emit(entry, number, context))
+            number += 1
+        return results
+
+    def _close_all(self, entry: Panes, context: Context) -> list[Item]:
+        """A doubted record gets its windows, but does not make the key's later records late."""
+        first = self.grid.last_with(max(entry.panes)) + 1 if entry.panes else entry.first
+        if sample := entry.waiting:
+            entry.waiting = None
+            self._add(entry, sample, context)
+        results = []
+        if entry.panes:
+            results = self._close(entry, self.grid.last_with(max(entry.panes)) + 1, context)
+        entry.first, entry.held_back = first, None
+        return results
+
+    def _emit(self, entry: Panes, number: int, context: Context) -> Item:
+        total = None
+        for pane in sorted(entry.panes):
+            if self.grid.first_with(pane) > number:
+                break
+            total = self.outputs.merged(total, self.outputs.fold(entry.panes[pane]))
+            if self.grid.last_with(pane) == number:
+                del entry.panes[pane]
+        assert total
+        start, end = self.grid.start(number), self.grid.end(number)
+        # Its last instant, so that a coarser window after this one takes it on the right side.
+        return end - 1, self.result(entry, total, start, end, context)
+
+    def _await_silence(self, entry: Panes, context: Context) -> None:
+        assert entry.heard is not None
+        due, state = entry.heard + self.timing.timeout, context.state
+        self.file(entry, due, context)
+        state.awaited = due if state.awaited is None else min(state.awaited, due)
+
+    def _note_end(self, entry: Panes, context: Context) -> None:
+        """Keep the index of ends up to date, if the clock or a later window needs it."""
+        if not (self.timing.has_one_clock or self.timing.is_regrouped):
+            return
+        ends = [self.grid.first_open(entry.waiting[0])] if entry.waiting else []
+        ends += [self.grid.first_with(min(entry.panes))] if entry.panes else []
+        end = None
+        if ends:
+            end = self.grid.end(min(ends) if entry.first is None else max(min(ends), entry.first))
+        if end != entry.end:
+            index, text = Index(_ENDS, context), key_text(entry.key)
+            if entry.end is not None:
+                index.remove((entry.end, text))
+            if end is not None:
+                index.add((end, text))
+            entry.end = end
+
+    def complete(self, context: Context) -> int | None:
+        known = context.state.complete
+        own = Index(_ENDS, context).first() if self.timing.is_regrouped else None
+        return min((time for time in (own, known) if time is not None), default=None)
+
+    def wake(self, context: Context) -> Items:
+        state, results = context.state, []
+        if self.reads_clock:
+            state.newest = context.now
+        elif state.awaited is not None and state.awaited <= state.listened:
+            results = self._close_silent(state.listened, KEYS_PER_STEP, context)
+            if state.awaited is not None and state.awaited <= state.listened:
+                context.wake_at(context.now)
+        return results + self._close_by_clock(context) if self.timing.has_one_clock else results
+
+    def finish(self, context: Context) -> Items:
+        context.state.listened += self.timing.timeout
+        return self._close_silent(context.state.listened, context.state.keys, context)
+
+    def _close_silent(self, listened: int, limit: int, context: Context) -> list[Item]:
+        results = []
+        for entry in self.due(listened, context, limit):
+            assert entry.heard is not None
+            if entry.heard + self.timing.timeout > listened:
+                self._await_silence(entry, context)
+                continue
+            results += self._close_all(entry, context)
+            self._note_end(entry, context)
+            entry.heard = None
+            self.retire(entry, context)
+        context.state.awaited = self.next_due(context)
+        return sorted(results, key=itemgetter(0))
+
+    def _close_by_clock(self, context: Context) -> list[Item]:
+        if (newest := context.state.newest) is None:
+            return []
+        index, reached, results = Index(_ENDS, context), newest - self.lateness, []
+        for entry in self.entries_of(index.take(reached, KEYS_PER_STEP), context):
+            entry.end = None
+            results += self._close(entry, self.grid.first_open(reached), context)
+            self._note_end(entry, context)
+            if not entry.panes:
+                self.remove(entry, context)
+        if (end := index.first()) is not None and (self.reads_clock or end <= reached):
+            context.wake_at(end if self.reads_clock else context.now)
+        return sorted(results, key=itemgetter(0))
