@@ -105,6 +105,13 @@ def granted(token: Token) -> list[Role]:
     return sorted(_GRANTS[token.role] - {Role.ANYONE})
 
 
+def require_may_answer(job: str, is_for_servers: Callable[[], bool]) -> None:
+    """A worker that answered for a device could make up a reading, or skip a write."""
+    if caller().role == Role.WORKER and is_for_servers():
+        message = f"Job {job} is done by its server. Only an operator can answer in its place."
+        raise Forbidden("forbidden", message)
+
+
 def departure() -> Callable[[], bool]:
     """For a view that waits: a test of whether its caller has hung up, or lost its token."""
     found: Callable[[], bool] = g.departure

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
 
-from bpmn_iot.api.access import Role, departure
+from bpmn_iot.api.access import Role, departure, require_may_answer
 from bpmn_iot.api.routing import Routes, server
 from bpmn_iot.api.shapes import (
     AT_TEXT,
@@ -129,6 +129,10 @@ def _detail(found: jobs.Assignment) -> JobDetail:
     return _job(JobDetail, found.locked, business_key=found.business_key, variables=found.variables)
 
 
+def require_answerable(job: str) -> None:
+    require_may_answer(job, lambda: jobs.is_for_servers(server(), job))
+
+
 @routes.add("GET /jobs", Role.VIEWER)
 def list_jobs(query: JobFilter) -> Page[Job]:
     """List the open jobs, those of the oldest instance first."""
@@ -163,12 +167,14 @@ def lock_job(id: str, body: Lock) -> Job:
 @routes.add("POST /jobs/<id>/complete", Role.WORKER)
 def complete_job(id: str, body: Completion) -> Answered | Pending:
     """Complete a job."""
+    require_answerable(id)
     return jobs.complete(server(), id, body.variables) or Answered(id=id)
 
 
 @routes.add("POST /jobs/<id>/fail", Role.WORKER)
 def fail_job(id: str, body: Failure) -> Answered | Pending:
     """Report a failed attempt. With none left, the job becomes an incident."""
+    require_answerable(id)
     pending = jobs.fail(server(), id, body.message, body.retries, body.backoff_seconds)
     return pending or Answered(id=id)
 
@@ -176,5 +182,6 @@ def fail_job(id: str, body: Failure) -> Answered | Pending:
 @routes.add("POST /jobs/<id>/error", Role.WORKER)
 def throw_error(id: str, body: BpmnError) -> Answered | Pending:
     """End a job with a BPMN error, which the diagram can catch."""
+    require_answerable(id)
     pending = jobs.throw_error(server(), id, body.code, body.message, body.variables)
     return pending or Answered(id=id)

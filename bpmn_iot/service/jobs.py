@@ -146,6 +146,12 @@ def _unanswered(connection: Connection, job: str) -> LockedJob:
     return found
 
 
+def is_for_servers(server: Server, job: str) -> bool:
+    """Whether it is a sensor's, actuator's or script's, which a server does itself."""
+    with server.database.read() as connection:
+        return jobs.one(connection, job).job.kind in ("sensor", "script")
+
+
 def _require_open(server: Server, job: str) -> LockedJob:
     """A lock keeps a job from being fetched twice. Whoever answers first is heard."""
     with server.database.read() as connection:

@@ -540,6 +540,8 @@ class Handover(StreamCommand):
     idle: list[str] = []
     # In a replaced version: these get nothing more.
     closed: list[str] = []
+    # Of records on their way to an actuator: how many in a row have each origin.
+    origins: dict[str, list[tuple[int, Origin]]] = {}
 
 
 # A flow of a dataflow, by the stages at its two ends.
@@ -566,8 +568,6 @@ class Inherit(StreamCommand):
     closed: list[FlowEnds] = []
     # The replaced version is retired, so what has not come never will.
     is_last: bool = False
-    # Of records on their way to an actuator: how many in a row have each origin.
-    origins: dict[str, list[tuple[int, Origin]]] = {}
 
 
 class DropOldest(StreamCommand):

@@ -8,7 +8,7 @@ from bpmn_iot.api.access import Role, departure
 from bpmn_iot.api.camunda.fetching import Poll, Topic, definition_of
 from bpmn_iot.api.camunda.protocol import Fields, LockDuration, Milliseconds, route, time_text
 from bpmn_iot.api.camunda.variables import Variables, typed
-from bpmn_iot.api.jobs import MAX_TYPES, MAX_WAIT
+from bpmn_iot.api.jobs import MAX_TYPES, MAX_WAIT, require_answerable
 from bpmn_iot.api.routing import server
 from bpmn_iot.api.shapes import MAX_ITEMS, Name
 from bpmn_iot.service import jobs
@@ -105,6 +105,7 @@ def _holder(job: str) -> str | None:
 
 def _require_turn(job: str, worker: str) -> None:
     """Unlike in our own API, a worker is not heard while another holds the lock."""
+    require_answerable(job)
     if (holder := _holder(job)) not in (None, worker):
         raise Conflict("job-locked", f"Task {job} is locked by {holder!r}, not by {worker!r}.")
 
