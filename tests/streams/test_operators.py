@@ -168,7 +168,7 @@ def test_a_python_operator_has_state_by_key_that_a_failure_leaves_alone(tmp_path
         assert "smooth failed: TypeError" in figures(engine, "t0").last_error
 
 
-@pytest.mark.parametrize("returned", [3, "text", {"x": float("nan")}, iter(dict, None)])
+@pytest.mark.parametrize("returned", [3, "text", {"x": b"bytes"}, iter(dict, None)])
 def test_what_a_python_operator_cannot_return_is_an_error_of_that_record(returned):
     with deployed(chain(iot("operator", name="f")), operators={"f": lambda *_: returned}) as engine:
         assert engine.feed("in", timed(1)) == []
@@ -194,7 +194,7 @@ def test_a_time_is_read_in_its_format(spelling, time):
 
 
 def test_a_bad_reading_is_counted_and_the_rest_go_on():
-    bad = [{}, {"t": True}, {"t": 1e300}, {"t": 1, "v": float("inf")}, {"t": "01/02/2020"}]
+    bad = [{}, {"t": True}, {"t": 1e300}, {"t": 1, "v": b"bytes"}, {"t": "01/02/2020"}]
     with deployed(chain()) as engine:
         assert engine.feed("in", [*bad, {"t": 1}]) == [{"t": 1}]
         assert (figures(engine, "in").received, figures(engine, "in").undecodable) == (6, 5)
