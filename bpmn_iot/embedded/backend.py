@@ -11,6 +11,7 @@ from bpmn_iot.store.losses import LossTotal
 from bpmn_iot_deployer.package import Package
 from bpmn_iot_engine.catalog import Catalog, Version
 from bpmn_iot_engine.state import HistoryChunk, InstanceState, Job, Status, Write
+from bpmn_iot_engine.streams.comparison import EmptyStart
 from bpmn_iot_engine.turn import Output
 
 
@@ -36,7 +37,10 @@ class Backend(Protocol):
     on_streamed: Callable[[Sequence[Output], bool], None]
 
     def catalog(self) -> Catalog: ...
-    def deploy(self, package: Package) -> bool: ...
+
+    def deploy(self, package: Package) -> list[EmptyStart]:
+        """Return the operators that do not go on from the version before."""
+
     def undeploy(self, name: str, cancel: bool) -> None: ...
     def transaction(self) -> AbstractContextManager[object]: ...
 

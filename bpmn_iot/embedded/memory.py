@@ -28,7 +28,9 @@ from bpmn_iot_engine.commands import ArmStartTimers, Command, FireTimer, Quarant
 from bpmn_iot_engine.errors import NotFound, Rejected
 from bpmn_iot_engine.ids import home_of, locate, unknown
 from bpmn_iot_engine.state import InstanceState, Job, Status, Write
-from bpmn_iot_engine.streams.state import StreamState, calls_key
+from bpmn_iot_engine.streams.comparison import Changeover, EmptyStart
+from bpmn_iot_engine.streams.leftovers import Leftovers, require_none_waiting
+from bpmn_iot_engine.streams.state import StreamState, calls_key, overview_key
 from bpmn_iot_engine.turn import Functions, Output, TimerId, Turn
 
 log = logging.getLogger(__name__)
@@ -69,19 +71,31 @@ class MemoryBackend:
     def catalog(self) -> Catalog:
         return self._turn.catalog
 
-    def deploy(self, package: Package) -> bool:
+    def deploy(self, package: Package) -> list[EmptyStart]:
         current = [v for p, v in self._deployed if p.digest == package.digest]
         if sum(map(self.catalog().is_newest, current)) == len(package.processes):
-            return False
+            return []
+        before = dict(self._current)
         earlier = {v for p, v in self._deployed if p.name == package.name}
         for dropped in package.drops(p for p, v in self._current.items() if v in earlier):
             del self._current[dropped]
         added = [self._add_version(package, process.id) for process in package.processes]
+        empty: list[EmptyStart] = []
+        replaced: list[orders.Order] = []
+        for old in before.values():
+            if (new := self._current.get(old.process)) is not old:
+                changeover = Changeover(old, new)
+                if new:
+                    new.inherited = changeover.inherited
+                empty += changeover.empty
+                replaced += changeover.orders
         self._recatalogue()
+        for order in replaced:
+            self.apply(order)
         for version in added:
             for address in version.timer_start_addresses():
                 self.apply((address, ArmStartTimers()))
-        return True
+        return empty
 
     def _add_version(self, package: Package, process: str) -> Version:
         number = self._numbers[process] = self._numbers.get(process, 0) + 1
@@ -110,6 +124,13 @@ class MemoryBackend:
         active = [state for state in active if home_of(state.header.id) in homes]
         if active and not cancel:
             raise still_running(name, len(active))
+        held = [Leftovers(v, lambda at: self._rows[at].get(overview_key(at))) for v in versions]
+        if not cancel:
+            require_none_waiting(name, held)
+        self._turn.now = self._now()
+        for each in held:
+            each.lose(self._turn)
+        self._count_losses()
         self._current = {p: v for p, v in self._current.items() if v not in versions}
         self._recatalogue()
         for state in active:

@@ -41,6 +41,7 @@ from bpmn_iot_engine.commands import Command
 from bpmn_iot_engine.ids import home_of_known
 from bpmn_iot_engine.scripts.queue import FIRST_QUEUE
 from bpmn_iot_engine.state import HistoryChunk, InstanceState, Job, Status, Write
+from bpmn_iot_engine.streams.comparison import EmptyStart
 from bpmn_iot_engine.timers import Jump
 from bpmn_iot_engine.turn import Functions, Losses, Output, Turn
 from bpmn_iot_engine.views import in_order
@@ -261,10 +262,10 @@ class StoredBackend:
         with self.reading() as connection:
             return self._catalogs.current(connection)[1]
 
-    def deploy(self, package: Package) -> bool:
+    def deploy(self, package: Package) -> list[EmptyStart]:
         with self._changing_catalog() as connection:
             outcome = deployments.deploy(connection, package, package.to_zip(), self._now())
-        return outcome.is_new
+        return outcome.starts_empty
 
     def undeploy(self, name: str, cancel: bool) -> None:
         with self._changing_catalog() as connection:

@@ -62,7 +62,7 @@ class Changeover:
             if (edge := (relocated or {}).get((before.get(source.id, 0), unit.address)))
         }
         reasons = _changes(old.program.stages, stages, moved)
-        self.inherited = frozenset(name for name, reason in reasons.items() if not reason)
+        self.inherited = _heirs(old.program.stages, {s for s, why in reasons.items() if not why})
         self.empty = [
             EmptyStart(old.process, each.id, each.node.id, each.node.name, each.operator.kind, why)
             for each in stages
@@ -94,6 +94,27 @@ def _changes(
         else:
             found[stage.id] = moved.get(stage.id)
     return found
+
+
+def _heirs(old: Sequence[Stage], unchanged: set[str]) -> frozenset[str]:
+    """The unchanged stages whose place the new version takes, with the records on their way there.
+
+    Records that were bound for a stage which has changed, and that no state depends on, are left
+    to the old version. It delivers them as it would have.
+    """
+    stages = [each for each in old if not isinstance(each.operator, Crossing)]
+    to_state = {each.id for each in stages if each.id in unchanged and remembers(each)}
+    to_change = {each.id for each in stages} - unchanged
+    for stage in reversed(stages):
+        for leading in (to_state, to_change):
+            if stage.id in leading:
+                leading.update(origin(each).id for each in stage.feeders)
+    heirs: set[str] = set()
+    for stage in stages:
+        follows = all(origin(each).id in heirs for each in stage.feeders)
+        if stage.id in to_state or (follows and stage.id not in to_change):
+            heirs.add(stage.id)
+    return frozenset(heirs)
 
 
 def remembers(stage: Stage) -> bool:
