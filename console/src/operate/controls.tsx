@@ -37,10 +37,25 @@ export function InstanceState({ instance }: { instance: InstanceSummary }) {
   );
 }
 
-export function Controls({ instance: { id, state } }: { instance: InstanceSummary }) {
-  if (state === "CANCEL" || state === "COMPLETED") return <span />;
+export function Controls({ instance }: { instance: InstanceSummary }) {
+  const { id, state, incidentCount } = instance;
   const send = (action: string, done: string) =>
     command(`The instance is ${done}.`, "POST", path`instances/${id}/${action}`);
+  const giveUp = () =>
+    confirm("Give up?", "What a limit has turned away is lost for good.", "Give it up", () =>
+      send("cancel", "rid of its incidents"),
+    );
+  if (state === "CANCEL" || state === "COMPLETED") {
+    return (
+      <span class="actions">
+        {incidentCount > 0 && (
+          <Action needs="operator" run={giveUp}>
+            Give up…
+          </Action>
+        )}
+      </span>
+    );
+  }
   const { label, done } = NEXT[state];
   const cancel = () =>
     confirm(
