@@ -78,7 +78,7 @@ class Membership:
 
     @property
     def healthy(self) -> bool:
-        return time.monotonic() - self._last_beat < self._node.timeout
+        return not self.ousted and time.monotonic() - self._last_beat < self._node.timeout
 
     def join(self) -> None:
         self._await_namesake()
