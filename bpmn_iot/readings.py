@@ -57,13 +57,17 @@ class ReadingsError(Exception):
     """A readings file cannot be read, or not in one way only."""
 
 
-def read_rows(path: Path | str, text: Collection[str] = ()) -> Iterator[dict[str, Any]]:
+def read_rows(
+    path: Path | str, text: Collection[str] = (), names: Collection[str] = ()
+) -> Iterator[dict[str, Any]]:
     """Each row by column name. Numbers and booleans are typed, and an empty cell is None.
 
-    The columns that `text` names are left as they are written.
+    The columns that `text` names are left as they are written. A column whose name differs from
+    one of `names` only in case gets that name.
     """
     with _open(Path(path)) as table:
         fields = [n.lower() if n.lower() in _ENVELOPE_FIELDS else n for n in table.names]
+        fields = _respelt(fields, names)
         for name in fields:
             if name and fields.count(name) > 1:
                 raise table.error(table.header_line, f"two columns are named {name!r}. Rename one.")
@@ -81,6 +85,15 @@ def read_rows(path: Path | str, text: Collection[str] = ()) -> Iterator[dict[str
                         f"{table.header_line}. Name the column or delete it.",
                     )
             yield row
+
+
+def _respelt(columns: list[str], names: Collection[str]) -> list[str]:
+    found = columns.copy()
+    for name in names:
+        alike = [each for each in columns if each.casefold() == name.casefold()]
+        if len(alike) == 1 and alike[0] not in (*names, *_ENVELOPE_FIELDS):
+            found[columns.index(alike[0])] = name
+    return found
 
 
 def read_json_lines(path: Path | str) -> Iterator[Any]:

@@ -12,9 +12,10 @@ from bpmn_iot.connectors import SensorError
 from bpmn_iot.connectors.replay import recorded
 from bpmn_iot.embedded.engine import Engine
 from bpmn_iot.streams.timeline import LOOKAHEAD, Timeline
+from bpmn_iot.streams.used_fields import fields_read
 from bpmn_iot_deployer.package import Package
+from bpmn_iot_engine.model import Node, Process
 from bpmn_iot_engine.reading_times import SERIAL_DATES, SERIAL_OF_EPOCH
-from bpmn_iot_engine.streams import model
 from bpmn_iot_engine.streams.context import SECOND
 from bpmn_iot_engine.streams.sources import Source
 
@@ -40,16 +41,18 @@ feed_option = click.option(
 )
 
 
-def _readings(path: str, sources: list[model.Source]) -> Iterator[dict[str, Any]]:
+def _readings(path: str, sources: list[tuple[Process, Node]]) -> Iterator[dict[str, Any]]:
+    text = [name for _, node in sources if node.source for name in node.source.text]
+    names = [name for each in sources for name in fields_read(*each)]
     try:
-        yield from recorded(Path(path), [name for each in sources for name in each.text])
+        yield from recorded(Path(path), text, names)
     except SensorError as error:
         raise click.ClickException(printable(str(error))) from None
 
 
-def _sources_named(name: str, package: Package) -> list[model.Source]:
+def _sources_named(name: str, package: Package) -> list[tuple[Process, Node]]:
     return [
-        node.source
+        (process, node)
         for process in package.processes
         for node in process.body.walk()
         if node.source and name in (node.id, f"{process.id}/{node.id}", node.source.device)
@@ -67,9 +70,10 @@ class Recording:
     def beginning(self, now: float) -> float:
         """The earliest of their first times, so that the diagram's clock can be theirs."""
         found = [
-            Timeline(Source(source), readings, lambda: now, None).begin()
+            Timeline(Source(node.source), readings, lambda: now, None).begin()
             for name, readings in self._firsts.items()
-            for source in self._sources[name]
+            for _, node in self._sources[name]
+            if node.source
         ]
         first = min((time / SECOND for time in found if time is not None), default=now)
         if SERIAL_OF_EPOCH < first < 3 * SERIAL_OF_EPOCH:

@@ -39,6 +39,8 @@ class Subscription:
     durable: bool = True
     # The fields that are text, however much they look like numbers.
     text: tuple[str, ...] = ()
+    # The fields that the consumer reads. A file's column may have such a name in another case.
+    fields: tuple[str, ...] = ()
     # Tells its session or group from that of another installation's source of the same name.
     installation: str = ""
     # When this reader took the source up, if it wants `Batch.published`.

@@ -43,32 +43,34 @@ class ReplayConnector(Connector):
         return Payload(data, "application/json", retained=True)
 
     def subscribe(self, subscription: Subscription, position: Position) -> Feed:
-        rows = self._rows(subscription.path, subscription.text)
+        rows = self._rows(subscription.path, subscription.text, subscription.fields)
         feed = _Replay(rows, position["rows"] if position else 0)
         self.health.connected()
         return feed
 
-    def _rows(self, path: str | None, text: Collection[str] = ()) -> Generator[Record, None, None]:
+    def _rows(self, path: str | None, *columns: Collection[str]) -> Generator[Record, None, None]:
         if path:
             raise SensorError(REJECTED, "a file device has no paths. Remove the path.")
-        return recorded(self._file, text)
+        return recorded(self._file, *columns)
 
 
 def _has_nan(row: Record) -> bool:
     return any(isinstance(each, float) and not isfinite(each) for each in row.values())
 
 
-def recorded(file: Path, text: Collection[str] = ()) -> Generator[Record, None, None]:
+def recorded(
+    file: Path, text: Collection[str] = (), names: Collection[str] = ()
+) -> Generator[Record, None, None]:
     """A file's records. Its suffix says whether it is JSON Lines or CSV.
 
-    `text` names the columns of a CSV file that are not to be read as numbers.
+    `text` and `names` are for a CSV file, as in `read_rows`.
     """
     try:
         if file.suffix.lower() in JSON_SUFFIXES:
             for value in read_json_lines(file):
                 yield from records_of(value)
         else:
-            yield from read_rows(file, text)
+            yield from read_rows(file, text, names)
     except ReadingsError as error:
         raise SensorError(INVALID, str(error)) from None
 

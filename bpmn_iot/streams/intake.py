@@ -7,6 +7,7 @@ from typing import Any
 from bpmn_iot.connectors import Feed, SensorError, Sensors, Subscription
 from bpmn_iot.streams.ingestion import Ingestion
 from bpmn_iot.streams.site import Place, Site, Worker
+from bpmn_iot.streams.used_fields import fields_read
 from bpmn_iot_engine.commands import Attach, Ingest
 from bpmn_iot_engine.errors import Full
 from bpmn_iot_engine.streams.state import overview_key
@@ -31,6 +32,7 @@ def subscription_of(place: Place, durable: bool) -> Subscription:
         source.interval,
         durable,
         text=source.text,
+        fields=fields_read(place.unit.fragment.program.process, place.stage.node),
     )
 
 

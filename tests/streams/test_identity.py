@@ -1,10 +1,13 @@
 """A value keeps its identity on its way through sources, operators, variables and the store."""
 
+import json
 import math
 
 import pytest
+from click.testing import CliRunner
 
 from bpmn_iot import Rejected
+from bpmn_iot.cli import main
 from bpmn_iot.connectors import Device, Sensors, Subscription, records_in
 from bpmn_iot.readings import read_json_lines, read_rows
 from support.pipelines import (
@@ -171,3 +174,13 @@ def test_a_nan_from_a_python_operator_costs_its_field_and_spoils_no_state():
         found = engine.feed("in", timed(1, 0, 2))
         assert (column(found, "sum"), column(found)) == ([1, None, 3], [1, 0, 2])
         assert figures(engine, "t0").errors == 2
+
+
+def test_a_column_that_the_diagram_reads_is_found_in_any_case(saved):
+    outputs = {"top": "max(temp)", "n": "count()"}
+    diagram = chain(iot("filter", condition="ok"), iot("aggregate", outputs, key="sensor"))
+    file = saved("T,SENSOR,Temp,OK,Count,Top\n0,a,5,true,7,8\n")
+    arguments = ["run", str(saved(diagram.decode(), "p.bpmn")), "--feed", f"in={file}"]
+    read = {"t": 0, "sensor": "a", "temp": 5, "ok": True}
+    shown = json.loads(CliRunner().invoke(main, arguments).stdout)
+    assert shown == read | {"Count": 7, "Top": 8, "top": 5, "n": 1}
