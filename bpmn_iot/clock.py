@@ -2,6 +2,7 @@
 
 import math
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Protocol
@@ -17,6 +18,17 @@ MAX_JUMP_SECONDS = 3 * 3600
 
 class Clock(Protocol):
     def now(self) -> float: ...
+
+
+class CorrectedClock(ABC):
+    """A clock whose owner sets it, and then mends the timers itself. An edge has one."""
+
+    @abstractmethod
+    def now(self) -> float: ...
+
+    @abstractmethod
+    def furthest(self) -> float:
+        """The latest time that it has shown, also before a restart. New ids take this one."""
 
 
 class SystemClock:
@@ -87,7 +99,7 @@ class StepWatch:
 
         def latest() -> Jump:
             # To move a virtual clock is to let time pass.
-            if not isinstance(clock, VirtualClock):
+            if not isinstance(clock, VirtualClock | CorrectedClock):
                 watch.stepped(clock.now())
             return watch._jump
 

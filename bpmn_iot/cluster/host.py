@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from concurrent import futures
 from dataclasses import dataclass, field
 
-from bpmn_iot.clock import Clock, StepWatch
+from bpmn_iot.clock import Clock, CorrectedClock, StepWatch
 from bpmn_iot.cluster.admission import Brake
 from bpmn_iot.cluster.requests import Outcome, Request, carry_out
 from bpmn_iot.runtime.batch import Batch, key_of
@@ -79,7 +79,8 @@ class Host:
         # When it last finished a round, in monotonic seconds.
         self.last_round = self._last_probe = time.monotonic()
         self._database, self._catalogs, self._node, self._clock = database, catalogs, node, clock
-        self._new_id, self._jump = id_source(clock.now), StepWatch.jumps_of(clock)
+        self._new_id = id_source(clock.furthest if isinstance(clock, CorrectedClock) else clock.now)
+        self._jump = StepWatch.jumps_of(clock)
         self._buckets: PriorityBuckets[int, None] = PriorityBuckets()
         self._requests: deque[Request] = deque()
         self._taken: list[Request] = []

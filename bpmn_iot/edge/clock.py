@@ -1,30 +1,46 @@
 """An edge keeps its cluster's time, whatever the machine's clock says.
 
 Ids, the order of history, timers and the expiry of messages then mean the same on both sides.
+While it runs, an edge counts time by a clock that nobody can set. So it can go wrong only as it
+starts, when it has to ask the machine, and it remembers its starts until the cluster has spoken.
 """
 
-from bpmn_iot.clock import Clock, ticks
+import math
+
+from bpmn_iot.clock import Clock, CorrectedClock, ticks
+from bpmn_iot_engine.clock_correction import Correction
 
 # Seconds. A smaller difference is left alone, so that the clock does not jitter with the link.
 TOLERANCE = 0.5
 # How far a right clock may be behind the last commit.
 DRIFT = 60.0
+MAX_RESTARTS = 100
+
+# The time of the last commit before a start, and the time that the edge went on from.
+Restart = tuple[float, float]
 
 
-class EdgeClock:
+class EdgeClock(CorrectedClock):
     def __init__(self, machine: Clock) -> None:
         self._machine = machine
         self._origin = machine.now() - ticks()
+        self._furthest = 0.0
+        # Since the cluster last confirmed the time.
+        self.restarts: list[Restart] = []
+        self._lag_at_start = 0.0
 
     def now(self) -> float:
         return self._origin + ticks()
+
+    def furthest(self) -> float:
+        return max(self.now(), self._furthest)
 
     @property
     def lag(self) -> float:
         """How far the machine's clock is behind."""
         return self.now() - self._machine.now()
 
-    def resume(self, last: float, lag: float) -> None:
+    def resume(self, last: float, lag: float, furthest: float, restarts: list[Restart]) -> None:
         """After a restart, the machine's clock may be as wrong as it was, or mended, or reset.
 
         Take the earliest reading that is not before the last commit: a late timer does less harm
@@ -33,11 +49,39 @@ class EdgeClock:
         readings = (self._machine.now(), self._machine.now() + lag)
         earliest = min((each for each in readings if each >= last - DRIFT), default=last)
         self._origin = max(earliest, last) - ticks()
+        # Ids have whole milliseconds.
+        self._furthest, self._lag_at_start = furthest + 0.001, self.lag
+        self.restarts = [*restarts[:1], *restarts[1:][2 - MAX_RESTARTS :], (last, self.now())]
 
-    def follow(self, sent: float, under_way: float) -> float:
-        """The cluster read its clock at most `under_way` seconds ago. Return the step taken."""
+    def error(self, sent: float, under_way: float) -> float:
+        """The step to the cluster's time, which it read at most `under_way` seconds ago."""
         step = sent + under_way / 2 - self.now()
-        if abs(step) <= TOLERANCE + under_way / 2:
+        return step if abs(step) > TOLERANCE + under_way / 2 else 0
+
+    def error_by_machine(self) -> float:
+        """The step to the machine's time, if that was set since the start and explains a doubt.
+
+        That is so if it was before the last commit and no longer is, or if it has gone back by no
+        more than the edge seemed to be stopped for.
+        """
+        if not self.restarts or abs((lag := self.lag) - self._lag_at_start) <= DRIFT:
             return 0
+        last, resumed = self.restarts[-1]
+        was_reset = self._lag_at_start > DRIFT and lag < 0
+        was_ahead = abs(self._lag_at_start) <= DRIFT and 0 < lag <= resumed - last + TOLERANCE
+        return -lag if was_reset or was_ahead else 0
+
+    def correction(self, step: float) -> Correction:
+        """Since when it has been wrong. Where that is in doubt, timers come out late, not early."""
+        if step > 0 and self.restarts:
+            return Correction(self.restarts[0][0], step)
+        for last, resumed in reversed(self.restarts):
+            if resumed - last >= -step - 2 * TOLERANCE:
+                return Correction(last, step)
+        # It has drifted, or the cluster's clock was set. Either way no duration was mismeasured.
+        return Correction(-math.inf, step)
+
+    def set(self, step: float) -> None:
+        self._furthest = self.furthest()
         self._origin += step
-        return step
+        self._lag_at_start = self.lag

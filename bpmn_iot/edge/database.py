@@ -1,16 +1,21 @@
 """An edge's own store: a SQLite file whose batches also fill the outbox."""
 
+import json
 import secrets
 import threading
 
 from bpmn_iot.clock import Clock
-from bpmn_iot.edge import backlog, mirror, outbox
+from bpmn_iot.edge import backlog, mirror, outbox, retiming
 from bpmn_iot.edge.clock import EdgeClock
 from bpmn_iot.store import is_file, uplink, work
-from bpmn_iot.store.database import Connection, StoreError
+from bpmn_iot.store.database import Connection, Stale, StoreError
+from bpmn_iot.store.deployments import Catalogs
 from bpmn_iot.store.sqlite import SqliteDatabase
 from bpmn_iot_engine.errors import Conflict, Rejected
 from bpmn_iot_engine.router import ROUTERS
+
+# Seconds. After a smaller step, what was timed before it is near enough.
+SMALLEST_CORRECTION = 2.0
 
 
 class EdgeDatabase(SqliteDatabase):
@@ -20,6 +25,8 @@ class EdgeDatabase(SqliteDatabase):
         self.edge, self.clock, self.max_backlog_bytes = edge, EdgeClock(machine), max_backlog_bytes
         # Set when there may be something to relay.
         self.outgoing = threading.Event()
+        # Set when the clock has been, so that the batch under way has read the wrong time.
+        self._voids_next_batch = False
         super().__init__(path, self.clock.now)
         try:
             with self.write() as connection:
@@ -32,11 +39,13 @@ class EdgeDatabase(SqliteDatabase):
             raise
 
     def _claim(self, connection: Connection) -> None:
-        for name, last, lag in connection.rows("SELECT name, time, lag FROM uplink"):
+        for name, *times, restarts in uplink.times(connection):
             if name != self.edge:
                 message = f"The store {self.name} is that of the edge {name!r}."
                 raise StoreError(f"{message} Give --name {name}, or another --store.")
-            self.clock.resume(last, lag)
+            last, lag, furthest = times
+            self.clock.resume(last, lag, furthest, [tuple(each) for each in json.loads(restarts)])
+            self._note_restarts(connection)
             return
         if connection.rows("SELECT 1 FROM deployment UNION ALL SELECT 1 FROM node LIMIT 1"):
             message = f"The store {self.name} is a cluster's. An edge needs a --store of its own."
@@ -51,12 +60,39 @@ class EdgeDatabase(SqliteDatabase):
         self.outgoing.set()
 
     def write_batch(self, connection: Connection, changes: work.Changes) -> None:
+        if self._voids_next_batch:
+            self._voids_next_batch = False
+            raise Stale
         outbox.write_batch(connection, changes)
         backlog.enforce(connection, self.max_backlog_bytes)
-        self.note_time(connection)
+        self._note_time(connection)
 
-    def note_time(self, connection: Connection) -> None:
-        connection.rows("UPDATE uplink SET time = ?, lag = ?", (self.clock.now(), self.clock.lag))
+    def set_clock(self, step: float, catalogs: Catalogs, is_confirmed: bool) -> None:
+        """Step the clock, and mend what was timed by it. Only the cluster can confirm a time."""
+        clock, restarts, is_set = self.clock, self.clock.restarts, False
+        try:
+            with self.write() as connection:
+                if abs(step) >= SMALLEST_CORRECTION:
+                    catalog, now = catalogs.current(connection)[1], clock.now() + step
+                    by = clock.correction(step)
+                    retiming.apply(connection, catalog, by, now, max(now, clock.furthest()))
+                    self._voids_next_batch = True
+                clock.set(step)
+                is_set, clock.restarts = True, [] if is_confirmed else restarts
+                self._note_restarts(connection)
+        except BaseException:
+            clock.set(-step if is_set else 0)
+            clock.restarts = restarts
+            raise
+        self.outgoing.set()
+
+    def _note_time(self, connection: Connection) -> None:
+        clock = self.clock
+        uplink.update(connection, time=clock.now(), lag=clock.lag, furthest=clock.furthest())
+
+    def _note_restarts(self, connection: Connection) -> None:
+        self._note_time(connection)
+        uplink.update(connection, restarts=json.dumps(self.clock.restarts))
 
     def refusal(self, connection: Connection) -> Rejected | None:
         """Why the edge takes on no new work at all just now, not even its own."""

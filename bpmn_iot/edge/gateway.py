@@ -91,6 +91,7 @@ def push(server: Server, name: str, call: wire.Push) -> wire.Receipt:
         _note(connection, edge, call)
     for reason in receipt.passed_over:
         log.warning("Passed over from edge %s: %s", name, reason)
+    receipt.time = server.clock.now()
     return receipt
 
 

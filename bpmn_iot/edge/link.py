@@ -83,6 +83,7 @@ class Link:
         self._last_contact: float | None = None
         # What the engine was last told of the link.
         self._online, self._telling = False, threading.Lock()
+        self._timing = threading.Lock()
         self._budget, self._tidied = wire.BATCH_BYTES, 0.0
         # The fragments that are being taken over, and how far that has come.
         self._takeover: tuple[list[int], str] | None = None
@@ -147,6 +148,7 @@ class Link:
         self._problems[name] = (code, str(error))
         with suppress(StoreError):
             self._tell_engine()
+            self._keep_machine_time()
         if code in (wire.REMOVED, *wire.ESTRANGED):
             # The poll rests from here on, so what it has last met would soon be out of date.
             self._problems = {name: (code, str(error))}
@@ -261,7 +263,10 @@ class Link:
             return
         # Halved first, so that a slow link comes to a size that it can carry in time.
         budget, self._budget = self._budget, max(self._budget // 2, outbox.PIECE_BYTES)
+        began = time.monotonic()
         receipt = self._up.call("push", wire.Push(legs, alone, **identity), wire.Receipt)
+        if alone:
+            self._keep_time(receipt.time, time.monotonic() - began)
         self._budget = min(2 * budget, wire.BATCH_BYTES)
         with database.update() as connection:
             outbox.confirm(connection, self._name, receipt.marks)
@@ -309,7 +314,7 @@ class Link:
         self._reported = reported.union(lost)
         if not self._verified.is_set():
             return
-        self._keep_time(delivery, time.monotonic() - began)
+        self._keep_time(delivery.time, time.monotonic() - began - delivery.held)
         self._halt(None)
         if delivery or visitors or identity["cluster"] is None:
             self._take(delivery, visitors, identity)
@@ -317,11 +322,20 @@ class Link:
             self._take_over()
         self._succeeded("poll", self._down)
 
-    def _keep_time(self, delivery: wire.Delivery, elapsed: float) -> None:
-        if step := self.database.clock.follow(delivery.time, max(elapsed - delivery.held, 0)):
+    def _keep_time(self, sent: float, under_way: float) -> None:
+        clock = self.database.clock
+        with self._timing:
+            if (step := clock.error(sent, max(under_way, 0))) or clock.restarts:
+                self.database.set_clock(step, self._catalogs, is_confirmed=True)
+        if step:
             log.warning("This edge's time was %.1f s off, and follows the cluster's", -step)
-            with self.database.write() as connection:
-                self.database.note_time(connection)
+
+    def _keep_machine_time(self) -> None:
+        """Without a link, the machine may learn the time first, as from a local time server."""
+        with self._timing:
+            if step := self.database.clock.error_by_machine():
+                self.database.set_clock(step, self._catalogs, is_confirmed=False)
+                log.warning("This edge's time was %.1f s off, and follows its machine's", -step)
 
     def _take(self, delivery: wire.Delivery, visitors: list[str], identity: dict[str, Any]) -> None:
         parcel = delivery.parcel

@@ -110,6 +110,8 @@ class Receipt(Struct):
     marks: dict[int, Mark]
     # Why some items were not accepted.
     passed_over: list[str]
+    # The cluster's clock, so that the edge can correct its own before anything goes up.
+    time: float = 0
 
 
 _Words = Annotated[str, Meta(max_length=1_000, pattern=r"^[^\x00]*$")]

@@ -46,6 +46,8 @@ class DeviceCall(Entry, ABC):
         self.pipeline: str | None = None
         # Its place among the writes to its target. A retry by an operator keeps the old one.
         self.rank = 0
+        # By the steady clock, so that setting the time of day does not make a write expire.
+        self.ordered_at = 0.0
         # When its back-off would end, and whether a newer write asks for an attempt before then.
         self.retry_at, self.is_hurried = 0.0, False
 
@@ -72,7 +74,7 @@ class DeviceCall(Entry, ABC):
         assert self.write
         if verdict is Verdict.SUPERSEDED:
             return "It was not written, because a newer write to the same target has followed it."
-        age, expires = now - self.write.origin.time, self.task.expires or DEFAULT_EXPIRY
+        age, expires = now - self.ordered_at, self.task.expires or DEFAULT_EXPIRY
         return f"It was not written: the order is {age:,.0f} s old, and expires after {expires:,g}."
 
 

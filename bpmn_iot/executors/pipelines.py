@@ -79,7 +79,7 @@ class RecordCall(DeviceCall):
         if verdict is Verdict.REPLACED:
             self._stage.finish(self, None)
         else:
-            why = f"{verdict.value}: {self.explain(verdict, self._stage.board.now())}"
+            why = f"{verdict.value}: {self.explain(verdict, self._stage.board.steady())}"
             self._stage.finish(self, f"{why} {self._fault}".strip())
 
 

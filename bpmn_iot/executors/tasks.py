@@ -116,7 +116,7 @@ class TaskCall(DeviceCall):
             command = CompleteJob(instance, {}, True, key=key, attempt=self.job.attempt)
             self._answer(Answer((address, command), None, self._completed))
         else:
-            self._fail(self.explain(verdict, self._board.now()), verdict.value)
+            self._fail(self.explain(verdict, self._board.steady()), verdict.value)
 
     def _answer(self, answer: Answer) -> None:
         self.is_answering = True

@@ -58,6 +58,7 @@ class CallBoard:
         if not (write := call.write):
             self.scheduler.add(call, self.steady())
             return
+        call.ordered_at = write.origin.time + (self.steady() - self.now())
         earlier = self._unfinished.get(write.target, {}).get(write.job)
         comes_back = earlier is not None and not write.forced
         call.rank = earlier.rank if earlier and comes_back else next(self._ranks)
@@ -124,7 +125,7 @@ class CallBoard:
         if self._latest.get(write.target, call) is not call and call.task.latest_only:
             call.skip(Verdict.REPLACED)
             return False
-        if self._has_expired(call, write, self.now()):
+        if self._has_expired(call, write, self.steady()):
             call.skip(Verdict.EXPIRED)
             return False
         call.is_hurried = False
@@ -137,7 +138,7 @@ class CallBoard:
 
     def expire_waiting(self) -> None:
         """So that a task behind a device that is down hears of it on time."""
-        now = self.now()
+        now = self.steady()
         expired = [c for c in self._writes if c.write and self._has_expired(c, c.write, now)]
         for call in expired:
             if self.scheduler.is_waiting(call):
@@ -145,7 +146,7 @@ class CallBoard:
 
     def _has_expired(self, call: DeviceCall, write: Write, now: float) -> bool:
         expires = call.task.expires
-        if now - write.origin.time <= (expires or DEFAULT_EXPIRY):
+        if now - call.ordered_at <= (expires or DEFAULT_EXPIRY):
             return False
         if write.origin.via_edge and not self.on_edge:
             return False

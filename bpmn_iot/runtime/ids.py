@@ -19,3 +19,8 @@ def id_source(now: Callable[[], float]) -> Callable[[], str]:
         return hex(_PADDING | int(latest * 1000) << 40 | next(counter))[3:]
 
     return new_id
+
+
+def time_of(identifier: str) -> float:
+    """The end of the millisecond in which an id was made."""
+    return ((int(identifier, 16) >> 40) + 1) / 1000

@@ -1,6 +1,7 @@
 """Instances, with their history, incidents and attachments."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,7 @@ from bpmn_iot.store.database import Connection
 from bpmn_iot.store.instances import InstanceFilter, Summary
 from bpmn_iot_engine import codec, views
 from bpmn_iot_engine import commands as c
-from bpmn_iot_engine.errors import Conflict, Full
+from bpmn_iot_engine.errors import Conflict, Full, NotFound
 from bpmn_iot_engine.ids import home_of, locate
 from bpmn_iot_engine.interpreter.peers import awaited
 from bpmn_iot_engine.state import ROOT, Incident, InstanceState, Job
@@ -246,5 +247,11 @@ def retry(server: Server, identifier: str) -> Pending | None:
 
 
 def attachment(server: Server, digest: str) -> Attachment:
-    with server.database.read() as connection:
-        return instances.attachment(connection, digest)
+    """An edge asks its cluster for one that it does not have."""
+    try:
+        with server.database.read() as connection:
+            return instances.attachment(connection, digest)
+    except NotFound:
+        if not (server.link and re.fullmatch(r"[0-9a-f]{64}", digest)):
+            raise
+    return server.link.fetch_attachment(digest)

@@ -424,6 +424,8 @@ ALTER TABLE uplink ADD COLUMN online INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE uplink ADD COLUMN is_full INTEGER NOT NULL DEFAULT 0;
 -- As JSON, for each start since the cluster last confirmed the time: the times before and after.
 ALTER TABLE uplink ADD COLUMN restarts {text} NOT NULL DEFAULT '[]';
+-- The latest time that its clock has shown. Ids go on from there, so that they keep their order.
+ALTER TABLE uplink ADD COLUMN furthest {real} NOT NULL DEFAULT 0;
 -- While it rejoins: the id of the last instance that it has uploaded.
 ALTER TABLE uplink ADD COLUMN uploaded {text};
 UPDATE uplink SET halted = NULL WHERE halted NOT LIKE '% was removed from the cluster%';

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from bpmn_iot.store.database import Connection
+from bpmn_iot.store.database import Connection, Row
 
 
 class Uplink(NamedTuple):
@@ -31,3 +31,8 @@ def read(connection: Connection) -> Uplink:
 def update(connection: Connection, **columns: Any) -> None:
     assignments = ", ".join(f"{name} = ?" for name in columns)
     connection.rows(f"UPDATE uplink SET {assignments}", [*columns.values()])
+
+
+def times(connection: Connection) -> list[Row]:
+    """Its name, and what its clock goes on from. A store that is no edge's has no row."""
+    return connection.rows("SELECT name, time, lag, furthest, restarts FROM uplink")

@@ -69,6 +69,8 @@ class Schedule(msgspec.Struct, frozen=True, array_like=True):
     interval: tuple[int, int, float] | None = None  # months, days, seconds
     last_index: int | None = None
     end: float | None = None
+    # When it was set, if its moments count from then and not from a date.
+    set_at: float = 0.0
 
 
 class _Span(NamedTuple):
@@ -89,11 +91,10 @@ def first(
         if kind == "cycle":
             return _first_of_cycle(text, zone, now, elapsed)
         if kind == "date":
-            due = _read_moment(text, zone)[0]
-        else:
-            span = _read_span(text, elapsed)
-            due = now if min(span) < 0 else _shift(now, span, 1, zone)
-        return Schedule(max(_in_range(due), now))
+            return Schedule(max(_in_range(_read_moment(text, zone)[0]), now))
+        span = _read_span(text, elapsed)
+        due = now if min(span) < 0 else _shift(now, span, 1, zone)
+        return Schedule(max(_in_range(due), now), set_at=now)
     except ValueError as error:
         raise _refusal(kind, text, str(error)) from None
 
@@ -253,7 +254,7 @@ def _first_of_cycle(text: str, zone: str, now: float, elapsed: bool) -> Schedule
         raise ValueError("the interval must be at least a millisecond")
     _in_range(_shift(now if start is None else start, span, 1, zone))
     if start is None:
-        return following(Schedule(now, zone, None, now, span[:], count, end), now)
+        return following(Schedule(now, zone, None, now, span[:], count, end, now), now)
     # A start that was computed from now() has lost a little to rounding, but has not passed.
     before = now - _MIN_INTERVAL
     last_index = None if count is None else count - 1

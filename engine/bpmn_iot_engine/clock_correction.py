@@ -1,0 +1,81 @@
+"""Mends what an instance has stored by a clock that turns out to have been wrong.
+
+A duration that began while the clock was wrong keeps its length. One that began before, and a
+moment of the calendar, keep their time. History is left as it was written.
+"""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from bpmn_iot_engine import timers
+from bpmn_iot_engine.commands import Origin
+from bpmn_iot_engine.state import InstanceState, Job, Write
+from bpmn_iot_engine.timers import Schedule
+from bpmn_iot_engine.turn import Turn
+
+# Seconds. A cycle that has fired less than this early has had its turn.
+_NEAR_ENOUGH = 60.0
+
+
+class Correction(NamedTuple):
+    """The clock's readings after `since` were wrong, and `step` seconds must be added to them."""
+
+    since: float
+    step: float
+
+    def of(self, reading: float) -> float:
+        """0 stands for no reading, and stays."""
+        return reading + self.step if reading and reading > self.since else reading
+
+    def of_origin(self, origin: Origin) -> Origin:
+        return replace(origin, time=self.of(origin.time))
+
+    def of_write(self, write: Write) -> Write:
+        return replace(write, origin=self.of_origin(write.origin))
+
+    def of_schedule(self, schedule: Schedule, now: float) -> Schedule:
+        """`now` is the right time."""
+        step = self.step
+        moved = replace(
+            schedule,
+            due=schedule.due + step,
+            start=schedule.start + step if schedule.interval else 0.0,
+            set_at=self.of(schedule.set_at),
+        )
+        if moved.set_at != schedule.set_at:
+            return moved
+        # A cycle that has run ahead with the clock goes back to its next moment by the right time.
+        earlier = timers.following(replace(schedule, due=now), now) if step < 0 else None
+        if not earlier or earlier.due >= schedule.due:
+            return schedule
+        if schedule.set_at and schedule.last_index is not None:
+            # It must not fire more often than it says.
+            return replace(moved, due=max(moved.due, now))
+        second = timers.following(earlier, earlier.due)
+        has_just_fired = earlier.due - now < _NEAR_ENOUGH and (not second or second == schedule)
+        return schedule if has_just_fired else earlier
+
+
+def correct_instance(state: InstanceState, address: int, by: Correction, turn: Turn) -> None:
+    """Change a whole state in place, and leave its new timers and jobs in the turn."""
+    for wait in state.waits.values():
+        wait.since = by.of(wait.since)
+        if wait.schedule and (due := by.of_schedule(wait.schedule, turn.now)) != wait.schedule:
+            # One that has fired while its instance is suspended has no timer.
+            is_held = any(getattr(each, "timer", None) == wait.key for each in state.held)
+            wait.schedule = due
+            if not is_held:
+                turn.timers[address, state.header.id, wait.key] = due.due
+    has_stepped = state.clock / 1e6 > by.since
+    for activation in state.activations.values():
+        activation.write = activation.write and by.of_write(activation.write)
+        if (job := activation.job) and has_stepped and (new := _job(job, by, turn.now)) != job:
+            activation.job = turn.jobs[job.id] = new
+
+
+def _job(job: Job, by: Correction, now: float) -> Job:
+    # A device call whose back-off is over may be under way, and must not look like a new attempt.
+    is_due = job.kind == "sensor" and job.not_before <= now - by.step
+    not_before = job.not_before if is_due else by.of(job.not_before)
+    return replace(job, not_before=not_before, write=job.write and by.of_write(job.write))
