@@ -27,7 +27,7 @@ UNITS = {"s": (SECOND, 1), "ms": (1_000, 1), "us": (1, 1), "ns": (1, 1_000)}
 AUTO = "auto"
 # A spreadsheet counts days from the last but one of 1899.
 SERIAL_DATES, SERIAL_OF_EPOCH = "spreadsheet", 25_569
-FORMATS = (AUTO, *UNITS, SERIAL_DATES)
+FORMATS = (*UNITS, AUTO, SERIAL_DATES)
 
 # From the year 2000 to the year 2286. No number lies in these years in more than one unit.
 _LIKELY = range(946_684_800 * SECOND, 10**10 * SECOND)
