@@ -5,6 +5,7 @@ before it heard from this edge. An id names its address, so those versions' inst
 which begin as the old ones did.
 """
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,6 +26,8 @@ from bpmn_iot_engine.router import router_for
 from bpmn_iot_engine.state import InstanceState
 from bpmn_iot_engine.streams.model import source_channel
 from bpmn_iot_engine.turn import Loss
+
+log = logging.getLogger(__name__)
 
 # The addresses in the id of an instance, job or incident, and in the key of a dataflow's row.
 _ID = re.compile(r"([0-9a-f]{21}-)([0-9]+)(?:(\.)([0-9]+)(\.[0-9]+))?")
@@ -159,6 +162,7 @@ class _Renaming:
             except DecodeError as error:
                 loss = Loss(1, f"A part of the backlog could not be read as it rejoined: {error}.")
                 losses.add(connection, connection.now(), "relay-passed-over", "backlog", loss)
+                log.warning("%s", loss.message)
             else:
                 outbox.append(connection, stream, kept)
             bundle = b""
