@@ -1,5 +1,6 @@
 """The engine as a library."""
 
+import logging
 import os
 import threading
 import time
@@ -36,6 +37,8 @@ from bpmn_iot_engine.errors import Conflict, Invalid
 from bpmn_iot_engine.ids import locate, unknown
 from bpmn_iot_engine.interpreter.writes import require_retryable
 from bpmn_iot_engine.streams.figures import OperatorFigures
+
+log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 
@@ -126,19 +129,24 @@ class Engine:
         """Deploy a .bpmn file, a folder or a package, and return its processes' ids.
 
         Raises `ModelError`. The same content again changes nothing; new content is a new version,
-        and running instances stay on theirs.
+        and running instances stay on theirs. Unchanged stream operators keep their state, and each
+        one that starts empty is logged.
         """
         if not isinstance(path, Package):
             path = sources.load(path, timestamp=sources.packaging_time(time.time()))
         with self._lock:
-            self._open().deploy(path)
+            for operator in self._open().deploy(path):
+                log.warning("%s", operator)
             self._stubs.match(self._backend.catalog())
             self._follow_up()
             self._streams.catch_up()
         return [process.id for process in path.processes]
 
     def undeploy(self, name: str, *, cancel: bool = False) -> None:
-        """Remove an application or process. It refuses while instances run, unless `cancel`."""
+        """Remove an application or process.
+
+        It refuses while instances run or acknowledged records wait, unless `cancel`.
+        """
         with self._lock:
             self._open().undeploy(name, cancel)
             self._follow_up()

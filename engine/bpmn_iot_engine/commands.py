@@ -561,6 +561,8 @@ class Inherit(StreamCommand):
     """From a lane of a replaced version to one of the new. Each part goes by its stage."""
 
     records: dict[str, list[Item]] = {}
+    # As in a `Handover`.
+    origins: dict[str, list[tuple[int, Origin]]] = {}
     # Encoded, by what follows the stage's prefix in their keys.
     rows: dict[str, dict[str, bytes]] = {}
     # After the last of a stage's rows: how many they were, and its encoded state.

@@ -99,13 +99,14 @@ def _through(step: Step, stage: Stage, arriving: dict[str, Listening]) -> Listen
         state.complete = min(known, default=None)
         state.listened += elapsed
         leaving = Listening(elapsed, state.behind, operator.complete(context))
+    is_due = state.awaited is not None and state.awaited <= state.listened
     if isinstance(operator, Outlet):
         unsent = state.unsent.elapsed if state.unsent else 0
         state.unsent = Listening(unsent + leaving.elapsed, state.behind, leaving.complete)
         is_news = not state.is_active or state.behind != was_behind
         if is_news or state.unsent.elapsed >= operator.timing.period:
             send(step, operator, context)
-    elif operator.timing.timeout and state.awaited is not None and state.awaited <= state.listened:
+    elif operator.timing.timeout and is_due and not step.stands_still(stage):
         step.emit(stage, operator.wake(context))
     state.is_active = True
     return leaving
@@ -113,14 +114,9 @@ def _through(step: Step, stage: Stage, arriving: dict[str, Listening]) -> Listen
 
 def _is_held_up(step: Step, stage: Stage) -> bool:
     """Whether earlier records wait at the stage, or its state is on its way between versions."""
-    overview = step.overview
-    state, leaving, coming = overview.stages[stage.id], overview.succession, overview.inheritance
-    return bool(
-        state.buffered
-        or (isinstance(stage.operator, Call) and state.outstanding)
-        or (leaving and stage.id in leaving.leaving)
-        or (coming and stage.id in coming.stages)
-    )
+    state = step.overview.stages[stage.id]
+    has_calls = isinstance(stage.operator, Call) and state.outstanding
+    return bool(state.buffered or has_calls or step.stands_still(stage))
 
 
 def send(step: Step, outlet: Outlet, context: Context) -> None:

@@ -2,10 +2,12 @@
 
 Invariants:
 
-- An unchanged stage stops at once. It sends its buffer and its rows to its heir, a part in each
-  step, and last its state. From then on it forwards whatever still reaches it. So one version or
-  the other takes each record, and never both.
-- A changed stage works off what was on its way to it, but its timer is void: readings now go to
+- The lane first runs the records that wait in it as far as they go, past the sizes of its buffers.
+  So they reach the sinks that they were bound for, and none that is down holds the change up.
+- A stage that has an heir then stops. It sends its buffer and its rows, a part in each step, and
+  last its state. From then on it forwards whatever still reaches it. So one version or the other
+  takes each record, and never both.
+- Any other stage works off what was on its way to it, but its timer is void: readings now go to
   the new version, so it would report a silence that is none. What it then still holds is a loss.
 - A stage is *done* once it will emit nothing more. A flow into an heir is closed when all that the
   old version sent along it has been forwarded.
@@ -38,6 +40,8 @@ if TYPE_CHECKING:
 BYTES_PER_STEP = 2**20
 ROWS_PER_STEP = 5_000
 RECORDS_PER_STEP = 5_000
+# How many writes a replaced version orders at once.
+LAST_WRITES_AHEAD = 10_000
 
 
 class Departure:
@@ -53,6 +57,7 @@ class Departure:
     def begin(cls, step: Step, command: c.Replaced) -> Departure:
         """A repeated command has the lane say again what it has closed, in case that was lost."""
         if (state := step.overview.succession) is None:
+            step.flush()
             leaving = {name: Progress() for name in command.heirs}
             state = step.overview.succession = Succession(command.heirs, leaving)
         departure, stages = step.departure or cls(step, state), step.unit.stages
@@ -69,6 +74,10 @@ class Departure:
         if serves_instances(stage):
             return stage.id in self._state.leaving
         return stage.id in self._state.heirs or stage.id in self._state.discarding
+
+    def hurries(self, stage: Stage) -> bool:
+        """Writes are made in the order in which they are handed out, so old ones must not wait."""
+        return isinstance(stage.operator, Call) and stage.operator.kind != "sensor"
 
     def may_wake(self, stage: Stage) -> bool:
         if serves_instances(stage):

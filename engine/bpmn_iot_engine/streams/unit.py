@@ -3,7 +3,8 @@
 Invariants:
 
 - A step moves records as far as they can go. A stage takes no more than the blocking stages after
-  it have room for, so a buffer passes its size only by what one pass brings it.
+  it have room for, so a buffer passes its size only by what one pass brings it. The exception
+  is the step in which its version is replaced: see succession.py.
 - A stage that multiplies records pauses once it has made a step's share. It sends its own lane a
   credit, and goes on in the step that receives it, so other work gets a turn in between.
 - A source's position changes in the step that takes its readings, or not at all.
@@ -36,7 +37,7 @@ from bpmn_iot_engine.streams.state import (
     overview_key,
     row_prefix,
 )
-from bpmn_iot_engine.streams.succession import Departure
+from bpmn_iot_engine.streams.succession import LAST_WRITES_AHEAD, Departure
 from bpmn_iot_engine.turn import States, Turn
 
 if TYPE_CHECKING:
@@ -104,7 +105,7 @@ class Step:
         self.opened: dict[Stage, tuple[Context, Waiting]] = {}
         self.mail: dict[int, c.Handover] = {}
         self.made: dict[Stage, int] = {}
-        self.is_accepted = True
+        self.is_accepted, self._is_flushing = True, False
         self.overview: Overview = states.get(overview_key(unit.address))
         if self.overview is None:
             self.overview = Overview({name: StageState() for name in unit.stages})
@@ -175,6 +176,11 @@ class Step:
 
     def _stage_of(self, timer: c.FireTimer) -> Stage:
         return self.unit.stages[timer.key[len(row_prefix(self.unit.address)) : -1]]
+
+    def stands_still(self, stage: Stage) -> bool:
+        """Whether a change of version keeps its operator from running."""
+        has_stopped = self.departure and self.departure.has_stopped(stage)
+        return has_stopped or inheritance.is_waiting(stage, self.overview.inheritance)
 
     def _may_wake(self, stage: Stage) -> bool:
         """If it may not, its state keeps the time. Whoever goes on from that sets the timer."""
@@ -257,6 +263,12 @@ class Step:
                 if stage in self.opened or saved[stage.id].buffered or saved[stage.id].ended:
                     moved |= self._advance(stage)
 
+    def flush(self) -> None:
+        """Move the records that wait as far as they get without regard to the buffers' sizes."""
+        self._is_flushing = True
+        self.pump()
+        self._is_flushing = False
+
     def _advance(self, stage: Stage) -> bool:
         """Return whether any record moved."""
         if self.departure and self.departure.has_stopped(stage):
@@ -313,9 +325,11 @@ class Step:
         edge = self.turn.catalog.edge
         if edge and self.unit.uses_backlog(stage, self.turn.catalog):
             count = min(count, BACKLOG_IN_TRANSIT - state.outstanding) if edge.online else 0
+        elif self.departure and self.departure.hurries(stage):
+            count = min(count, LAST_WRITES_AHEAD - state.outstanding)
         elif stage.operator.limit is not None:
             count = min(count, stage.operator.limit - state.outstanding)
-        for way in stage.every_exit():
+        for way in () if self._is_flushing else stage.every_exit():
             if (room := self.open(way.target)[1].room()) is not None:
                 count = min(count, room)
         return max(count, 0)
