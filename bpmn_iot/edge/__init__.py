@@ -5,6 +5,9 @@
 | `outbox` | `shipments` | Up: commands and rows, in one ordered stream per priority. |
 | `arrivals`, `mirror` | `parcels`, `view` | Down: commands, and what is deployed. |
 | `link` | `gateway` | The requests, which the edge alone makes. `wire` has their format. |
+| `backlog` | | What gives way, and what is refused, when too much waits. |
+| `clock`, `retiming` | | The edge's time, and mending what a wrong one has timed. |
+| `upload`, `renaming` | `rejoin`, `adoption`, `recount` | Rejoining after a restore. |
 
 The words that these modules use:
 
