@@ -58,7 +58,9 @@ class EmbeddedStreams:
                 self,
                 sensors,
                 durable=durable,
-                subscribes=lambda place: has_devices or _has_address(place),
+                subscribes=lambda place: (
+                    place.unit.address not in self._drained and (has_devices or _has_address(place))
+                ),
             )
         backend.on_streamed = self._streamed
 
@@ -80,7 +82,7 @@ class EmbeddedStreams:
                 is_old = not (catalog.is_newest(version) or version.program.process.pipeline)
                 if is_old and address not in self._drained and not self._backend.runs(version):
                     self._drained.add(address)
-        return catalog, dict.fromkeys(catalog.streams.keys() - self._drained, 0)
+        return catalog, dict.fromkeys(catalog.streams, 0)
 
     def state(self, address: int, key: str) -> Any:
         with self._lock:

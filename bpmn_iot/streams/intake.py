@@ -37,12 +37,14 @@ def subscription_of(place: Place, durable: bool) -> Subscription:
 
 
 class Intake(Worker):
-    def __init__(self, site: Site, place: Place, sensors: Sensors, durable: bool) -> None:
+    def __init__(
+        self, site: Site, place: Place, sensors: Sensors, durable: bool, resumed: float
+    ) -> None:
+        """What a broker has kept for the source is from before `resumed`."""
         super().__init__(site, place)
         self._sensors, self.subscription = sensors, subscription_of(place, durable)
         self._ingestion = Ingestion(place)
-        if place.serves_instances:
-            self.subscription = replace(self.subscription, resumed=sensors.now())
+        self._resumed = resumed
 
     def work(self) -> None:
         # From here on, a batch that the lane's last server still had under way is refused.
@@ -52,7 +54,7 @@ class Intake(Worker):
             return
         position = self.site.state(self.address, overview_key(self.address)).stages[stage].position
         try:
-            feed = self._sensors.subscribe(self.subscription, position)
+            feed = self._sensors.subscribe(self._dated(position), position)
             try:
                 self._follow(feed, session, position)
             finally:
@@ -61,6 +63,13 @@ class Intake(Worker):
             failure = Ingest(stage, [], fault=str(error), failures=1, behind=True)
             self.site.apply((self.address, failure))
             raise
+
+    def _dated(self, position: Any) -> Subscription:
+        """Only instances that wait need to know when a reading was published."""
+        if not self.place.serves_instances:
+            return self.subscription
+        resumed = self._sensors.now() if position is None else self._resumed
+        return replace(self.subscription, resumed=resumed)
 
     def _follow(self, feed: Feed, session: str, position: Any) -> None:
         buffer = self.stage.buffer

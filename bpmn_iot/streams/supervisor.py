@@ -3,14 +3,13 @@
 import logging
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 
-from bpmn_iot.connectors import SensorError, Sensors
+from bpmn_iot.connectors import Sensors
 from bpmn_iot.store.database import StoreError
 from bpmn_iot.streams.intake import Intake, subscription_of
+from bpmn_iot.streams.sessions import UnusedSessions
 from bpmn_iot.streams.site import Place, Site, live_sources
 from bpmn_iot.threads import EssentialThread
-from bpmn_iot_engine.catalog import Catalog
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +33,9 @@ class Supervisor:
         self._durable, self._subscribes, self._chore = durable, subscribes, chore
         # By address, epoch and stage.
         self._workers: dict[tuple[int, int, str], Intake] = {}
+        self._unused = UnusedSessions(sensors)
+        # Until the first survey.
+        self._started: float | None = sensors.now()
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._thread = EssentialThread(target=self._run, name="streams", daemon=True)
 
@@ -73,18 +75,14 @@ class Supervisor:
         # The old first, since a new version takes over its session on the broker.
         leaving = [self._workers.pop(key) for key in self._workers.keys() - wanted.keys()]
         _stop(leaving)
-        for worker in leaving:
-            self._forget_if_unused(worker, catalog)
+        self._unused.add(each.subscription for each in leaving)
+        self._unused.remove_from_brokers(subscription_of(each, self._durable) for each in places)
+        # A wait that began since this node started, as by a timer, is younger than the backlog.
+        resumed, self._started = self._started or self._sensors.now(), None
         for key in wanted.keys() - self._workers.keys():
-            self._workers[key] = Intake(self._site, wanted[key], self._sensors, self._durable)
-            self._workers[key].thread.start()
-
-    def _forget_if_unused(self, intake: Intake, catalog: Catalog) -> None:
-        old = intake.subscription
-        used = (subscription_of(each, self._durable) for each in live_sources(catalog))
-        if old.durable and all((e.name, e.address) != (old.name, old.address) for e in used):
-            with suppress(SensorError):
-                self._sensors.unsubscribe(old)
+            intake = Intake(self._site, wanted[key], self._sensors, self._durable, resumed)
+            self._workers[key] = intake
+            intake.thread.start()
 
 
 def _stop(workers: list[Intake]) -> None:

@@ -6,11 +6,21 @@ from contextlib import closing
 import pytest
 
 from bpmn_iot import Engine, VirtualClock
+from bpmn_iot.clock import SystemClock
 from bpmn_iot.connectors import Device, Sensors
+from bpmn_iot.streams import sessions
 from support.brokers import Kafka, Mosquitto
-from support.pipelines import figures, iot, package
+from support.pipelines import figures, flows, iot, package
 from support.servers import LocalServer, wait_until
-from support.source_events import HOT, guarded, waiting
+from support.snippets import element, model
+from support.source_events import HOT, event, guarded, waiting
+
+
+class ShiftedClock(SystemClock):
+    shift = 0
+
+    def now(self):
+        return time.time() + self.shift
 
 
 @pytest.fixture
@@ -27,10 +37,10 @@ def heard(engine, count):
     wait_until(lambda: figures(engine, "hot").received >= count)
 
 
-def subscribed(engine, plant, address):
+def subscribed(received, plant, broker):
     def is_heard():
-        plant.write([{"value": 0}], address=address, path="stop")
-        return figures(engine, "hot").received
+        plant.write([{"value": 0}], address=broker.address, path="stop")
+        return received()
 
     wait_until(is_heard)
 
@@ -42,7 +52,7 @@ def test_what_came_during_downtime_reaches_only_the_waits_from_before(tmp_path, 
             peer.create("stop")
         with Engine(tmp_path / "state.db", devices=devices(peer.address)) as engine:
             engine.deploy(package(guarded(HOT, path="stop", time=None)))
-            subscribed(engine, plant, peer.address)
+            subscribed(lambda: figures(engine, "hot").received, plant, peer)
             before = engine.start("p").id
         plant.write([{"value": 35}], address=peer.address, path="stop")
         with Engine(tmp_path / "state.db", devices=devices(peer.address)) as engine:
@@ -88,3 +98,51 @@ def test_a_clock_that_is_set_back_leaves_no_wait_deaf(tmp_path):
     with Engine(tmp_path / "state.db", VirtualClock(3600)) as engine:
         engine.feed("wait", [{"value": 35}])
         assert engine.instance(instance).state == "COMPLETED"
+
+
+def test_a_wait_that_a_timer_begins_after_the_restart_ignores_the_backlog(tmp_path, plant):
+    timer = "<timerEventDefinition><timeDuration>PT1H</timeDuration></timerEventDefinition>"
+    nodes = element("startEvent", id="s") + element("intermediateCatchEvent", inside=timer, id="t")
+    nodes += event("intermediateCatchEvent", "hot", HOT, path="stop", time=None) + flows("s t hot")
+    store, clock = tmp_path / "state.db", ShiftedClock()
+    with Mosquitto(tmp_path) as broker:
+        with LocalServer(store, clock=clock, devices=devices(broker.address)) as server:
+            server.deploy(model(nodes))
+            subscribed(lambda: server.client.get("pipelines", "p")["received"], plant, broker)
+            instance = server.start("p")
+            wait_until(lambda: server.instance(instance)["active"] == ["t"])
+        plant.write([{"value": 35}], address=broker.address, path="stop")
+        clock.shift += 7200
+        with LocalServer(store, clock=clock, devices=devices(broker.address)) as server:
+            wait_until(lambda: server.client.get("pipelines", "p")["emitted"])
+            wait_until(lambda: server.instance(instance)["active"] != ["t"])
+            plant.write([{"value": 36}], address=broker.address, path="stop")
+            wait_until(lambda: server.instance(instance)["ended"])
+            assert server.instance(instance)["variables"]["hot"]["value"] == 36
+
+
+def test_a_drained_versions_session_is_removed_even_if_the_broker_was_down(
+    tmp_path, plant, monkeypatch
+):
+    monkeypatch.setattr(sessions, "RETRY_SECONDS", 0)
+    attempts, unsubscribe = [], Sensors.unsubscribe
+
+    def noted(sensors, subscription, timeout):
+        attempts.append(None)
+        unsubscribe(sensors, subscription, timeout)
+        attempts.append(subscription.name)
+
+    monkeypatch.setattr(Sensors, "unsubscribe", noted)
+    with (
+        Mosquitto(tmp_path) as broker,
+        Engine(tmp_path / "state.db", devices=devices(broker.address)) as engine,
+    ):
+        engine.deploy(package(guarded(HOT, path="stop", time=None)))
+        subscribed(lambda: figures(engine, "hot").received, plant, broker)
+        instance = engine.start("p")
+        engine.deploy(package(guarded(HOT, path="stop", time=None, interrupts=False)))
+        broker.stop()
+        engine.cancel(instance.id)
+        wait_until(lambda: len(attempts) > 1)
+        broker.start()
+        assert wait_until(lambda: [*filter(None, attempts)]) == ["p/hot/v1/hot/stop"]

@@ -7,15 +7,16 @@ names and lacks others. Those may be variables, so from then on each instance ju
 """
 
 from collections import defaultdict
-from collections.abc import Callable
-from itertools import groupby
+from collections.abc import Callable, Iterable
+from itertools import chain, groupby
 from operator import itemgetter
 
-from bpmn_iot_engine.commands import Broadcast, Ingest, Item, Observation, Thrower
+from bpmn_iot_engine.commands import Broadcast, Ingest, Observation, Thrower, Variables
 from bpmn_iot_engine.feel import Expression
 from bpmn_iot_engine.model import Node, SignalEvent
 from bpmn_iot_engine.router import router_for
 from bpmn_iot_engine.streams import model
+from bpmn_iot_engine.streams.columns import Zipped, times_of
 from bpmn_iot_engine.streams.context import SECOND, Context, Items, micros
 from bpmn_iot_engine.streams.events import Fire
 from bpmn_iot_engine.streams.keys import key_text, keyed
@@ -36,17 +37,28 @@ class CatchSource(Source):
 
         That is its own time, or else when it was published. A replay's is always the present.
         """
-        has_own_times = bool(self.settings.time or self.settings.envelope) and not command.replay
-        published = command.published or [context.turn.now] * len(command.readings)
-        items: list[Item] = []
-        for moment, run in groupby(zip(published, command.readings, strict=True), itemgetter(0)):
-            for time, record in self.admit([each for _, each in run], command.replay, context):
-                observed = (
-                    _latest_meant(time) if has_own_times else micros(min(moment, context.turn.now))
-                )
-                context.state.observed = observed / SECOND
-                items.append((time if self._has_window else observed, record))
-        return items
+        runs: Iterable[tuple[float, list[Variables]]] = [(context.turn.now, command.readings)]
+        if command.published:
+            pairs = groupby(zip(command.published, command.readings, strict=True), itemgetter(0))
+            runs = ((moment, [reading for _, reading in run]) for moment, run in pairs)
+        found = [
+            self._dated(readings, moment, command.replay, context) for moment, readings in runs
+        ]
+        return found[0] if len(found) == 1 else [*chain.from_iterable(found)]
+
+    def _dated(
+        self, readings: list[Variables], published: float, replay: bool, context: Context
+    ) -> Items:
+        if not (items := self.admit(readings, replay, context)):
+            return items
+        if (self.settings.time or self.settings.envelope) and not replay:
+            times = [*map(_latest_meant, times_of(items))]
+        else:
+            times = [micros(min(published, context.turn.now))] * len(items)
+        context.state.observed = times[-1] / SECOND
+        if self._has_window:
+            return items
+        return Zipped(times, items.records if type(items) is Zipped else [r for _, r in items])
 
 
 def _latest_meant(time: int) -> int:
