@@ -62,7 +62,7 @@ def _still_needed(connection: Connection, instances: Sequence[str]) -> set[str]:
     """
     rows = connection.rows(
         f"""SELECT id FROM instance i WHERE id IN ({marks(instances)}) AND ({_HAS_KEY}
-            OR EXISTS (SELECT 1 FROM incident WHERE instance = i.id)
+            OR (SELECT 1 FROM incident WHERE instance = i.id LIMIT 1) IS NOT NULL
             OR (process, version) IN (
                 SELECT process, version FROM fragment WHERE node IN (SELECT name {_AWAY})
                 UNION SELECT process, version FROM process_version

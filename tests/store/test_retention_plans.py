@@ -28,5 +28,6 @@ def test_a_sweep_reads_few_rows(full, monkeypatch):  # noqa: F811
     monkeypatch.setattr(copies, "COPIES_PER_COMMIT", PAGE)
     with full.write() as connection:
         connection.rows("UPDATE instance SET ended = 1 WHERE id < '000006'")
+        connection.rows("DELETE FROM incident WHERE instance < '000006'")
         connection.rows("INSERT INTO reading_copy SELECT 'a', id, 'gone', NULL, 1 FROM instance")
     assert reads_too_much(full, sweep) == []
