@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from bpmn_iot.connectors import Attachment
 from bpmn_iot.executors.host import OpenJob, Survey
 from bpmn_iot.runtime.orders import Given, Order, StartOrder
+from bpmn_iot.store.installation import Installation
 from bpmn_iot.store.losses import LossTotal
 from bpmn_iot_deployer.package import Package
 from bpmn_iot_engine.catalog import Catalog, Version
@@ -35,6 +36,10 @@ class Backend(Protocol):
     has_news: bool
     # Called after a commit with the records that reached an end, and whether devices are wanted.
     on_streamed: Callable[[Sequence[Output], bool], None]
+
+    @property
+    def installation(self) -> Installation | None:
+        """None if nothing outlasts the engine, so that a broker need keep nothing for it."""
 
     def catalog(self) -> Catalog: ...
 

@@ -90,7 +90,6 @@ class Engine:
             self._sensors,
             lambda: self._pace.follow_records(),
             has_devices=bool(devices),
-            durable=store is not None,
         )
         self._scripts = EmbeddedScripts(self._backend, self._lock, allow_scripts)
         self._device_host = EmbeddedDevices(self._backend, self._lock, self._follow_up)

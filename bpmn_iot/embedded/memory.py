@@ -43,6 +43,8 @@ _Due = tuple[float, str, int, int, int]
 
 
 class MemoryBackend:
+    installation = None
+
     def __init__(self, clock: Clock, operators: Functions | None = None) -> None:
         self.has_news, self._operators = False, operators
         self.on_streamed: Callable[[Sequence[Output], bool], None] = lambda *_: None

@@ -25,6 +25,7 @@ from bpmn_iot.store import (
     bodies,
     deployments,
     device_calls,
+    installation,
     instances,
     jobs,
     nodes,
@@ -107,6 +108,7 @@ class StoredBackend:
         try:
             with self.reading() as connection:
                 self.has_news = not _live_servers(connection)
+                self.installation = installation.load(connection)
                 *_, unread = connection.rows(_SURVEY)[0]
             if self.has_news and unread:
                 with self.transaction():

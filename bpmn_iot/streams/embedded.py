@@ -44,7 +44,6 @@ class EmbeddedStreams:
         on_calls: Callable[[], None],
         *,
         has_devices: bool,
-        durable: bool,
     ) -> None:
         self._backend, self._clock, self._lock, self._apply = backend, clock, lock, apply
         self._sensors, self._on_calls = sensors, on_calls
@@ -57,7 +56,7 @@ class EmbeddedStreams:
             self._supervisor = Supervisor(
                 self,
                 sensors,
-                durable=durable,
+                backend.installation,
                 subscribes=lambda place: (
                     place.unit.address not in self._drained and (has_devices or _has_address(place))
                 ),

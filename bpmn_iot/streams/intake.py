@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from bpmn_iot.connectors import Feed, SensorError, Sensors, Subscription
+from bpmn_iot.store.installation import Installation
 from bpmn_iot.streams.ingestion import Ingestion
 from bpmn_iot.streams.site import Place, Site, Worker
 from bpmn_iot.streams.used_fields import fields_read
@@ -17,7 +18,7 @@ POLL_SECONDS = 0.25
 PAUSE_WHILE_FULL = 0.02
 
 
-def subscription_of(place: Place, durable: bool) -> Subscription:
+def subscription_of(place: Place, installation: Installation | None) -> Subscription:
     """Its name outlasts versions for as long as they read the same place on the same device."""
     source = place.stage.node.source
     assert source
@@ -30,7 +31,8 @@ def subscription_of(place: Place, durable: bool) -> Subscription:
         source.address,
         source.path,
         source.interval,
-        durable,
+        durable=installation is not None,
+        installation=installation.id_for(name) if installation else "",
         text=source.text,
         fields=fields_read(place.unit.fragment.program.process, place.stage.node),
     )
@@ -38,11 +40,16 @@ def subscription_of(place: Place, durable: bool) -> Subscription:
 
 class Intake(Worker):
     def __init__(
-        self, site: Site, place: Place, sensors: Sensors, durable: bool, resumed: float
+        self,
+        site: Site,
+        place: Place,
+        sensors: Sensors,
+        installation: Installation | None,
+        resumed: float,
     ) -> None:
         """What a broker has kept for the source is from before `resumed`."""
         super().__init__(site, place)
-        self._sensors, self.subscription = sensors, subscription_of(place, durable)
+        self._sensors, self.subscription = sensors, subscription_of(place, installation)
         self._ingestion = Ingestion(place)
         self._resumed = resumed
 

@@ -10,7 +10,7 @@ from bpmn_iot.cluster.host import Host
 from bpmn_iot.cluster.requests import Request
 from bpmn_iot.connectors import DeviceState, Sensors
 from bpmn_iot.runtime.orders import Order
-from bpmn_iot.store import bodies, nodes, work
+from bpmn_iot.store import bodies, installation, nodes, work
 from bpmn_iot.store.database import Connection, Database
 from bpmn_iot.store.deployments import Catalogs
 from bpmn_iot.streams.site import NotHere
@@ -35,7 +35,9 @@ class ServerStreams:
         self._database, self._catalogs, self._host = database, catalogs, host
         self._identity, self._sensors = (node.server.name, node.incarnation), sensors
         self._reported, self._next_report = b"", 0.0
-        supervisor = Supervisor(self, sensors, chore=self._report_devices)
+        with database.read() as connection:
+            own = installation.load(connection)
+        supervisor = Supervisor(self, sensors, own, chore=self._report_devices)
         self.start, self.stop = supervisor.look, supervisor.stop
 
     def survey(self) -> tuple[Catalog, Mapping[int, int]]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from bpmn_iot.connectors import Sensors
 from bpmn_iot.store.database import StoreError
+from bpmn_iot.store.installation import Installation
 from bpmn_iot.streams.intake import Intake, subscription_of
 from bpmn_iot.streams.sessions import UnusedSessions
 from bpmn_iot.streams.site import Place, Site, live_sources
@@ -23,14 +24,14 @@ class Supervisor:
         self,
         site: Site,
         sensors: Sensors,
+        installation: Installation | None,
         *,
-        durable: bool = True,
         subscribes: Callable[[Place], bool] = lambda place: True,
         chore: Callable[[], None] = lambda: None,
     ) -> None:
-        """`durable` has brokers keep what arrives while nobody reads. `chore` is done often."""
+        """Brokers keep what arrives unread only for an `installation`. `chore` is done often."""
         self._site, self._sensors = site, sensors
-        self._durable, self._subscribes, self._chore = durable, subscribes, chore
+        self._installation, self._subscribes, self._chore = installation, subscribes, chore
         # By address, epoch and stage.
         self._workers: dict[tuple[int, int, str], Intake] = {}
         self._unused = UnusedSessions(sensors)
@@ -76,11 +77,13 @@ class Supervisor:
         leaving = [self._workers.pop(key) for key in self._workers.keys() - wanted.keys()]
         _stop(leaving)
         self._unused.add(each.subscription for each in leaving)
-        self._unused.remove_from_brokers(subscription_of(each, self._durable) for each in places)
+        self._unused.remove_from_brokers(
+            subscription_of(each, self._installation) for each in places
+        )
         # A wait that began since this node started, as by a timer, is younger than the backlog.
         resumed, self._started = self._started or self._sensors.now(), None
         for key in wanted.keys() - self._workers.keys():
-            intake = Intake(self._site, wanted[key], self._sensors, self._durable, resumed)
+            intake = Intake(self._site, wanted[key], self._sensors, self._installation, resumed)
             self._workers[key] = intake
             intake.thread.start()
 
