@@ -1,8 +1,10 @@
 """Failures that hold up an instance until they are retried."""
 
+from pydantic import Field
+
 from bpmn_iot.api.access import Role
 from bpmn_iot.api.routing import Routes, server
-from bpmn_iot.api.shapes import AT_TEXT, Page, Paging, Reply, Text, Time, shown
+from bpmn_iot.api.shapes import AT_TEXT, Body, Page, Paging, Reply, Text, Time, shown
 from bpmn_iot.cluster.requests import Pending
 from bpmn_iot.service import instances
 from bpmn_iot.service.filters import require_known
@@ -18,6 +20,13 @@ class Incident(Reply):
     code: str
     message: str
     created: Time
+    superseded: bool = Field(
+        description="A newer write has followed its write, so a retry must be forced."
+    )
+
+
+class Retry(Body):
+    force: bool = False
 
 
 class Retried(Reply):
@@ -46,6 +55,6 @@ def get_incident(id: str) -> Incident:
 
 
 @routes.add("POST /incidents/<id>/retry", Role.OPERATOR)
-def retry_incident(id: str) -> Retried | Pending:
+def retry_incident(id: str, body: Retry) -> Retried | Pending:
     """Take up the failed step again. If it fails again, that is a new incident."""
-    return instances.retry(server(), id) or Retried(id=id)
+    return instances.retry(server(), id, body.force) or Retried(id=id)

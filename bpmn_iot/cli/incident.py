@@ -25,8 +25,11 @@ def list_incidents(remote: Remote, **query: Any) -> None:
 
 @incident.command()
 @click.argument("identifier", metavar="ID")
+@click.option(
+    "--force", is_flag=True, help="Repeat a write even though a newer one has followed it."
+)
 @remote_command
-def retry(remote: Remote, identifier: str) -> None:
+def retry(remote: Remote, identifier: str, force: bool) -> None:
     """Take up the failed step again. Mend its cause first, for example with `instance set`."""
-    reply = remote.client.post("incidents", identifier, "retry")
+    reply = remote.client.post("incidents", identifier, "retry", force=force or None)
     remote.report(reply, lambda _: "Retried. If the step fails again, that is a new incident.")

@@ -115,8 +115,8 @@ class RemoteEngine:
         fields = {"code": code, "message": message, "variables": checked_variables(variables)}
         self._post("jobs", job, "error", **fields)
 
-    def retry(self, incident: str) -> None:
-        self._post("incidents", incident, "retry")
+    def retry(self, incident: str, *, force: bool = False) -> None:
+        self._post("incidents", incident, "retry", force=force or None)
 
     def suspend(self, id: str) -> None:
         self._post("instances", id, "suspend")

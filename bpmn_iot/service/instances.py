@@ -20,6 +20,7 @@ from bpmn_iot_engine import commands as c
 from bpmn_iot_engine.errors import Conflict, Full, NotFound
 from bpmn_iot_engine.ids import home_of, locate
 from bpmn_iot_engine.interpreter.peers import awaited
+from bpmn_iot_engine.interpreter.writes import require_retryable
 from bpmn_iot_engine.state import ROOT, Incident, InstanceState, Job
 
 log = logging.getLogger(__name__)
@@ -241,8 +242,10 @@ def incident(server: Server, identifier: str) -> Incident:
         return instances.incident(connection, identifier)
 
 
-def retry(server: Server, identifier: str) -> Pending | None:
-    order = orders.retry(incident(server, identifier).id)
+def retry(server: Server, identifier: str, force: bool = False) -> Pending | None:
+    # Home passes a retry on to another fragment without knowing what is there.
+    require_retryable(incident(server, identifier), force)
+    order = orders.retry(identifier, force)
     return _admit_once(server, order) or tell(server, order)
 
 

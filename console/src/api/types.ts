@@ -158,4 +158,5 @@ export interface Incident {
   code: string;
   message: string;
   created: string;
+  superseded: boolean;
 }

@@ -8,7 +8,7 @@ import type { Mark, Surface } from "../diagram/surface";
 import { Viewer } from "../diagram/Viewer";
 import { link } from "../route";
 import { Action } from "../ui/buttons";
-import { Dialog, showDialog } from "../ui/dialogs";
+import { confirm, Dialog, showDialog } from "../ui/dialogs";
 import { number, words } from "../ui/format";
 import { Await, Card, Empty, Facts, NodeLink, Page, Time } from "../ui/layout";
 import { Table } from "../ui/Table";
@@ -130,17 +130,25 @@ function marksOf(surface: Surface, instance: Instance, history: HistoryRecord[])
 /** Whatever keeps the instance, or news of it, from going on. */
 function Holdups({ instance, nameOf }: { instance: Instance; nameOf: NameOf }) {
   const { incidents, fragments, waitingFor, duplicates, ended } = instance;
-  const retry = (id: string) =>
-    command("The step is retried.", "POST", path`incidents/${id}/retry`);
+  const retry = (id: string, force = false) =>
+    command("The step is retried.", "POST", path`incidents/${id}/retry`, { force });
+  const retryAnyway = (id: string) =>
+    confirm(
+      "Undo the newer write?",
+      "A newer write to the same target has followed this one. A retry puts the old value back.",
+      "Write the old value",
+      () => retry(id, true),
+    );
   const stale = new Set(fragments.flatMap((each) => (each.stale ? (each.node ?? []) : [])));
   return (
     <>
-      {incidents.map(({ id, element, message, code }) => (
+      {incidents.map(({ id, element, message, code, superseded }) => (
         <section key={id} class="notice bad with-action" aria-label="Incident">
           <span>
             <strong>{nameOf(element)}:</strong> {message} <code>{code}</code>
+            {superseded && " A newer write has followed."}
           </span>
-          <Action needs="operator" run={() => retry(id)}>
+          <Action needs="operator" run={() => (superseded ? retryAnyway(id) : retry(id))}>
             Retry
           </Action>
         </section>

@@ -1,0 +1,122 @@
+"""A pipeline's actuator keeps its record through an outage, in order and until it expires."""
+
+import pytest
+
+from bpmn_iot import SensorError
+from bpmn_iot.connectors import ConnectionFailed
+from support.pipelines import chain, column, iot, lanes
+from writes.plant import actuator, ordering
+
+HOUR = 3600
+
+
+def controller(*before, buffer="", split="", **settings):
+    return chain(*before, actuator(**settings) + buffer, time=None, split=split)
+
+
+def feed(engine, *wants, **fields):
+    return engine.feed("in", [{"want": each, **fields} for each in wants], end=False)
+
+
+def figures(engine):
+    return next(each for each in engine.operators("p") if each.kind == "actuator")
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        SensorError("sensor-unavailable", "It is down."),
+        SensorError("sensor-timeout", "It is down."),
+        ConnectionFailed("sensor-rejected", "It is down."),
+    ],
+)
+def test_records_are_kept_while_the_device_is_down_or_denies_access(deployed, valves, fault):
+    engine = deployed(controller())
+    valves.fault = fault
+    assert feed(engine, "on", "off") == []
+    engine.advance(600)
+    assert (figures(engine).errors, figures(engine).last_error) == (0, "It is down.")
+    valves.come_back()
+    engine.advance(5)
+    assert (valves.written, figures(engine).emitted) == (["on", "off"], 2)
+
+
+def test_a_record_that_the_device_refuses_is_counted_and_holds_up_nothing(deployed, valves):
+    engine = deployed(controller())
+    valves.fault = SensorError("sensor-rejected", "No such value.")
+    feed(engine, "wrong")
+    valves.come_back()
+    assert column(feed(engine, "on"), "want") == valves.written == ["on"]
+    assert figures(engine).errors == 1
+
+
+@pytest.mark.parametrize(("settings", "written"), [({}, [3]), ({"expires": "PT1H"}, [])])
+def test_old_orders_expire_but_by_default_not_the_newest(deployed, valves, settings, written):
+    engine = deployed(controller(backoff="PT10M", **settings))
+    valves.go_down()
+    feed(engine, 1, 2, 3)
+    engine.advance(2 * HOUR)
+    valves.come_back()
+    engine.advance(600)
+    assert (valves.written, figures(engine).errors) == (written, 3 - len(written))
+    assert "actuator-expired" in engine.losses()[0].message
+
+
+@pytest.mark.parametrize("split", ["", lanes(a="in t0", b="t1 out")])
+def test_the_wait_in_a_buffer_counts_as_age(deployed, valves, split):
+    small = iot("buffer", size=2)
+    passing = iot("filter", condition="true")
+    engine = deployed(controller(passing, buffer=small, split=split, expires="PT1M"))
+    valves.go_down()
+    for number in range(20):
+        feed(engine, number)
+    engine.advance(45)
+    feed(engine, "fresh")
+    engine.advance(20)
+    valves.come_back()
+    engine.advance(5)
+    assert (valves.written, figures(engine).errors) == (["fresh"], 20)
+
+
+def test_a_target_that_is_down_delays_only_its_own_records(deployed, valves):
+    engine = deployed(controller(path="/zones/{zone}"))
+    valves.go_down("a")
+    feed(engine, "a1", "a2", zone="a")
+    assert column(feed(engine, "b1", "b2", zone="b"), "want") == valves.written == ["b1", "b2"]
+    valves.come_back()
+    engine.advance(5)
+    assert column(feed(engine, "a3", zone="a"), "want") == ["a3"]
+    assert (valves.written[2:], figures(engine).emitted) == (["a1", "a2", "a3"], 5)
+
+
+def test_the_latest_set_point_replaces_the_records_that_wait(deployed, valves):
+    engine = deployed(controller(latestOnly="true"))
+    valves.go_down()
+    for number in range(5):
+        feed(engine, number)
+    valves.come_back()
+    engine.advance(5)
+    assert (valves.written, figures(engine).emitted, figures(engine).errors) == ([4], 5, 0)
+
+
+def test_a_task_and_a_pipeline_share_a_target_and_its_order(deployed, valves):
+    engine = deployed(controller(), ordering("manual"))
+    valves.go_down()
+    feed(engine, "on")
+    engine.start("manual", {"want": "off"})
+    feed(engine, "on again")
+    valves.come_back()
+    engine.advance(5)
+    assert valves.written == ["on", "off", "on again"]
+
+
+def test_a_new_version_writes_after_all_that_the_old_one_has_buffered(deployed, valves):
+    small = iot("buffer", size=3)
+    engine = deployed(controller(buffer=small))
+    valves.go_down()
+    feed(engine, *range(6))
+    deployed(controller(buffer=small, timeout="PT5S"))
+    feed(engine, 6, 7)
+    valves.come_back()
+    engine.advance(5)
+    assert valves.written == list(range(8))

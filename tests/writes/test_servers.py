@@ -1,0 +1,152 @@
+"""The same rules with threads, real devices and each kind of store."""
+
+import threading
+from contextlib import ExitStack
+from unittest.mock import patch
+
+import pytest
+
+from access.holders import ADMIN, ask, issue, typed
+from bpmn_iot import Engine
+from bpmn_iot.store.database import StoreUnavailable
+from support.devices import ScriptedDevice, hang, held, status
+from support.laned import extension, node
+from support.pipelines import chain, end, flows, iot, package, pipeline, source
+from support.served import one_step, refused
+from support.servers import LocalServer, wait_until
+from writes.plant import actuator, ordering
+
+
+@pytest.fixture
+def server(store_location):
+    with LocalServer(store_location, heartbeat_timeout=600) as running:
+        yield running
+
+
+def values(device):
+    return [each.json for each in device.requests]
+
+
+def test_writes_from_many_instances_arrive_one_at_a_time_and_in_order(server):
+    release = threading.Event()
+    with ScriptedDevice(held(release, {})) as valve:
+        server.deploy(ordering(address=valve.url, timeout="PT1M"))
+        instances = [server.start(want=number) for number in range(40)]
+        valve.wait_for(1)
+        assert values(valve) == [0]
+        release.set()
+        server.await_state(instances[-1])
+    assert values(valve) == list(range(40))
+
+
+def test_the_library_on_a_real_clock_keeps_the_order_through_a_failure(tmp_path):
+    with ScriptedDevice(status(503), {}) as valve, Engine(tmp_path / "state.db") as engine:
+        engine.deploy(package(ordering(address=valve.url, backoff="PT1H")))
+        older = engine.start("p", {"want": "open"})
+        wait_until(lambda: older.jobs[0].last_error)
+        newer = engine.start("p", {"want": "closed"})
+        wait_until(lambda: newer.state == "COMPLETED")
+    assert values(valve) == ["open", "open", "closed"]
+
+
+def test_a_superseded_retry_is_refused_by_route_and_forced_by_command(tmp_path):
+    with (
+        ScriptedDevice(status(400), {}) as valve,
+        LocalServer(tmp_path / "state.db", listen=True, token=ADMIN) as server,
+    ):
+        server.deploy(ordering(address=valve.url))
+        older = server.start(want="open")
+        wait_until(lambda: server.items("incidents"))
+        server.await_state(server.start(want="closed"))
+        (incident,) = server.items("incidents")
+        assert incident["superseded"]
+        with refused(409, "write-superseded"):
+            server.client.post("incidents", incident["id"], "retry")
+        typed("incident", "retry", incident["id"], "--force", server=server)
+        server.await_state(older)
+        assert server.items("audit")[0]["detail"] == {"force": True}
+    assert values(valve) == ["open", "closed", "open"]
+
+
+def test_an_answer_outlasts_a_store_that_takes_no_writes_and_no_write_starts(server):
+    release, failures = threading.Event(), []
+
+    def full(*_):
+        failures.append(1)
+        raise StoreUnavailable("The disk is full.")
+
+    with ScriptedDevice(held(release, {})) as pump:
+        server.deploy(ordering(address=pump.url, timeout="PT1M", retries=0))
+        doses = [server.start(want=number) for number in range(3)]
+        pump.wait_for(1)
+        with patch.object(server.server.database, "commit", full):
+            release.set()
+            wait_until(lambda: len(failures) >= 3)
+            assert values(pump) == [0]
+        server.await_state(doses[-1])
+    assert values(pump) == [0, 1, 2]
+
+
+def test_a_hanging_path_delays_neither_another_path_nor_another_device(server):
+    with ExitStack() as stack:
+        gateway = stack.enter_context(ScriptedDevice(lambda r: hang() if "dead" in r.path else 1))
+        valve = stack.enter_context(ScriptedDevice({}))
+        read = iot("sensorTask", type="level", address=gateway.url, path="/{unit}", timeout="PT1H")
+        server.deploy(one_step(node("serviceTask", "step", extension(read)), process="poll"))
+        server.deploy(ordering(address=valve.url))
+        items = [{"process": "poll", "variables": {"unit": f"dead{n % 10}"}} for n in range(200)]
+        server.client.post("instances", "batch", items=items)
+        gateway.wait_for(32)
+        server.await_state(server.start("poll", unit="sound"))
+        server.await_state(server.start(want="closed"))
+
+
+def test_a_hanging_path_in_a_pipeline_delays_only_its_own_records():
+    passed = []
+    with ScriptedDevice(lambda r: hang() if r.path == "/a" else 1) as valves, Engine() as engine:
+        write = actuator(address=valves.url, path="/{zone}", timeout="PT1H")
+        engine.deploy(package(chain(write, time=None)))
+        engine.on_record(lambda _, record: passed.append(record["want"]))
+        engine.feed("in", [{"zone": zone, "want": n} for n, zone in enumerate("abab")])
+        wait_until(lambda: passed == [1, 3])
+        assert values(valves) == [0, 1, 3]
+        valves.stopped.set()
+
+
+def test_a_sink_waits_as_long_as_its_device_asks():
+    busy = status(429, headers={"Retry-After": "3000"})
+    with ScriptedDevice(busy, {}) as archive, Engine() as engine:
+        sink = end("out", iot("sink", address=archive.url))
+        engine.deploy(package(pipeline(source(time=None), sink, flows("in out"))))
+        engine.feed("in", [{"value": 1}])
+        wait_until(lambda: engine.operators("p")[-1].last_error)
+        board = engine._pace._devices._board
+        assert board.scheduler.next_start(board.steady()) > board.steady() + 2000
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        "/api/v1/jobs/{}/complete",
+        "/api/v1/jobs/{}/fail",
+        "/api/v1/jobs/{}/error",
+        "/engine-rest/external-task/{}/complete",
+        "/engine-rest/external-task/{}/failure",
+        "/engine-rest/external-task/{}/bpmnError",
+    ],
+)
+def test_a_worker_cannot_answer_for_a_device_but_an_operator_can(tmp_path, route):
+    body = {"workerId": "w"} if "engine-rest" in route else {}
+    body |= {"error": {"code": "x"}, "bpmnError": {"errorCode": "x"}}.get(route.split("/")[-1], {})
+    with (
+        ScriptedDevice(status(503)) as valve,
+        LocalServer(tmp_path / "s.db", token=ADMIN) as server,
+    ):
+        server.deploy(ordering(address=valve.url, backoff="PT1H"))
+        server.start(want="closed")
+        (job,) = wait_until(lambda: [j for j in server.items("jobs") if j["lastError"]])
+        replies = [
+            ask(server, issue(server, role), f"POST {route.format(job['id'])}", json=body)
+            for role in ("worker", "operator")
+        ]
+    assert replies[0].status_code == 403 and replies[1].status_code < 300

@@ -1,0 +1,52 @@
+"""A stub that names nothing must not leave the real device to be called."""
+
+import pytest
+
+from bpmn_iot import Engine, NotFound, VirtualClock
+from support.devices import ScriptedDevice
+from support.pipelines import package
+from support.served import one_step, timer
+from support.servers import wait_until
+from writes.plant import ordering, write
+
+
+@pytest.mark.parametrize("stub_first", [False, True])
+def test_a_misspelt_stub_raises_before_the_device_is_called(stub_first):
+    with ScriptedDevice({}) as pump, Engine(clock=VirtualClock()) as engine:
+        steps = [
+            lambda: engine.deploy(package(ordering(address=pump.url))),
+            lambda: engine.stub("stpe", None),
+        ]
+        for step in reversed(steps) if stub_first else steps:
+            step()
+        with pytest.raises(NotFound, match=r"'stpe'.*'step'"):
+            engine.start("p", {"want": 1})
+        assert (engine.instances(), pump.requests) == ([], [])
+
+
+def test_a_stub_may_come_before_its_diagram(valves):
+    with Engine(clock=VirtualClock()) as engine:
+        engine.deploy(package(ordering("other", device="pump")))
+        engine.stub("valves", valves)
+        engine.deploy(package(ordering()))
+        engine.start("p", {"want": 1})
+    assert valves.written == [1]
+
+
+def test_a_timer_does_not_reach_the_device_past_a_misspelt_stub():
+    with ScriptedDevice({}) as pump, Engine() as engine:
+        engine.stub("stpe", None)
+        engine.deploy(package(one_step(write(address=pump.url, value="1"), timer("PT0S"))))
+        (incident,) = wait_until(lambda: engine.instances() and engine.instances()[0].incidents)
+    assert "'stpe'" in incident.message and not pump.requests
+
+
+def test_a_stub_that_fails_an_assertion_fails_the_test():
+    def check(parameters):
+        assert parameters["value"] == "closed"
+
+    with Engine(clock=VirtualClock()) as engine:
+        engine.deploy(package(ordering()))
+        engine.stub("valves", check)
+        with pytest.raises(AssertionError):
+            engine.start("p", {"want": "open"})
