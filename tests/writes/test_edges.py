@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from bpmn_iot.connectors import Device
 from edge.sites import NORTH, Site
 from support.devices import ScriptedDevice, status
 from support.laned import diagram, flows, lane, node
@@ -81,6 +82,7 @@ def test_the_answer_to_a_job_ages_while_it_waits_for_the_link(site, valve):
 
 
 def test_a_record_expires_on_its_way_down(site, valve):
+    site.server("hub", devices={"d": Device("d", "push:")})
     split = lanes({"plant": NORTH}, office="in", plant="t0 out")
     cloud, edge = site.join(
         chain(actuator(address=valve.url, expires=EXPIRES), split=split, time=None),

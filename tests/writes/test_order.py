@@ -1,4 +1,4 @@
-"""Writes to one target are made in the order of their commits, and an older one never lands last."""
+"""Writes to one target are made in the order of their commits, so an older never lands last."""
 
 import pytest
 

@@ -148,7 +148,7 @@ class Step:
                 for name, report in command.listening.items():
                     listening.receive(self, stages[name], report)
                 for name, items in command.records.items():
-                    self.receive(stages[name], items, None)
+                    self.receive(stages[name], items, command.origins.get(name))
                 for name in command.idle:
                     self.open(stages[name])[0].state.inflows.clear()
                 for name in command.ended:
@@ -288,6 +288,8 @@ class Step:
                 listening.send(self, operator, context)
                 letter = self.letter(operator)
                 letter.records.setdefault(operator.other_end, []).extend(items)
+                if stage.feeds_actuator:
+                    ages.add(letter.origins.setdefault(operator.other_end, []), count, self.origin)
                 state.outstanding += count
             elif isinstance(operator, Call):
                 operator.hand_out(items, self.origin, context)
