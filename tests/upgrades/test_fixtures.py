@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from bpmn_iot import Engine, VirtualClock
+from support.pipelines import package
 from support.servers import LocalServer, wait_until
-from upgrades import scenario
+from upgrades import plant, scenario
 from upgrades.__main__ import main
 
 HERE = Path(__file__).parent
@@ -44,6 +45,13 @@ def test_a_stored_instance_ends_as_one_that_was_never_stored(release, tmp_path):
     assert named["partly"]["variables"]["results"] == [2, 4, 6]
     assert named["paged"]["variables"]["text"] == 36_000 + 130 * 131
     assert named["cycle"]["completed"].split().count("remind") == 3
+
+
+def test_a_new_version_goes_on_from_a_stored_window(release, tmp_path):
+    relabelled = plant.PIPELINE.replace(b"<endEvent ", b'<endEvent name="Mean" ')
+    with Engine(unpacked(release, "store.db", tmp_path), scenario.later_clock()) as engine:
+        engine.deploy(package(relabelled))
+        assert engine.feed("in", scenario.READINGS[3:], end=False) == expected(release)["records"]
 
 
 def test_a_server_shows_the_store_and_delivers_what_waits_in_its_inboxes(release, tmp_path):
