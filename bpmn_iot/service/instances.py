@@ -138,7 +138,9 @@ def _send_to(server: Server, instance: str, order: orders.Order) -> Pending | st
     # Looked up here, so that a wrong id is refused even while the fragment has no server.
     with server.database.read() as connection:
         summary = instances.summary(connection, instance)
-    _require_unended(summary)
+    # A cancel gives up an incident that has outlasted its instance.
+    if not (summary.incidents and isinstance(order[1], c.Cancel)):
+        _require_unended(summary)
     return send(server, order) or summary.state
 
 

@@ -51,7 +51,7 @@ class Intake(Worker):
         super().__init__(site, place)
         self._sensors, self.subscription = sensors, subscription_of(place, installation)
         self._ingestion = Ingestion(place)
-        self._resumed = resumed
+        self._resumed: float | None = resumed
 
     def work(self) -> None:
         # From here on, a batch that the lane's last server still had under way is refused.
@@ -75,7 +75,10 @@ class Intake(Worker):
         """Only instances that wait need to know when a reading was published."""
         if not self.place.serves_instances:
             return self.subscription
-        resumed = self._sensors.now() if position is None else self._resumed
+        # Subscribing again, as after a failed commit, brings readings from long after that.
+        resumed, self._resumed = self._resumed, None
+        if resumed is None or position is None:
+            resumed = self._sensors.now()
         return replace(self.subscription, resumed=resumed)
 
     def _follow(self, feed: Feed, session: str, position: Any) -> None:

@@ -1,14 +1,18 @@
 """What a limit turns away is an incident where it was thrown, and a retry sends it again."""
 
+import time
+
 import pytest
 
 from bpmn_iot import Conflict
+from bpmn_iot.store import deployments, retention
 from bpmn_iot_engine import router
 from bpmn_iot_engine.interpreter import inputs, resending
 from semantics.drawing import (
     boundary,
     call,
     catch,
+    document,
     done,
     escalation,
     faults,
@@ -18,6 +22,7 @@ from semantics.drawing import (
     throw,
 )
 from support import pipelines
+from support.servers import LocalServer, wait_until
 from support.snippets import element
 
 RECEIVER = process("start wait", wait=catch(message("m")))
@@ -119,3 +124,35 @@ def test_in_a_pipeline_it_is_a_counted_error():
         e.feed("in", pipelines.timed(1, 2, 3))
         found = pipelines.figures(e, "out")
         assert found.errors == 2 and "was turned away" in found.last_error
+
+
+@pytest.mark.parametrize("action", ["retry", "cancel"])
+def test_the_incident_keeps_an_ended_instance_and_its_old_version(store_location, action):
+    def sweep():
+        now = time.time() + 10
+        return list(retention.remove_ended(server.server.database, now, now))
+
+    def versions():
+        return {each["version"] for each in server.items("fragments") if each["process"] == "q"}
+
+    with LocalServer(store_location) as server:
+        server.deploy(document(RECEIVER, sender("t")))
+        _, refused = server.start("q", n=1), server.start("q", n=2)
+        (incident,) = wait_until(lambda: server.items("incidents"))
+        server.deploy(document(RECEIVER, sender("t a")))
+        with server.server.database.write() as connection:
+            deployments.sweep(connection)
+        sweep()
+        assert ([each["id"] for each in server.items("instances")], versions()) == (
+            [refused],
+            {1, 2},
+        )
+        server.start("p")
+        if action == "retry":
+            receiver = server.start("p")
+            server.client.post("incidents", incident["id"], "retry")
+            wait_until(lambda: server.instance(receiver)["variables"] == {"n": 2})
+        else:
+            assert server.client.post("instances", refused, "cancel")["state"] == "COMPLETED"
+        wait_until(lambda: versions() == {2})
+        assert server.items("incidents") == []

@@ -1,14 +1,16 @@
 """An event's source is durable, and a wait hears only what was observed after it began."""
 
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 
 from bpmn_iot import Engine, VirtualClock
 from bpmn_iot.clock import SystemClock
 from bpmn_iot.connectors import Device, Sensors
+from bpmn_iot.store.database import StoreError
 from bpmn_iot.streams import sessions
+from bpmn_iot.streams.intake import Intake
 from support.brokers import Kafka, Mosquitto
 from support.pipelines import figures, flows, iot, package
 from support.servers import LocalServer, wait_until
@@ -43,6 +45,17 @@ def subscribed(received, plant, broker):
         return received()
 
     wait_until(is_heard)
+
+
+@contextmanager
+def listening(tmp_path, plant):
+    with (
+        Mosquitto(tmp_path) as broker,
+        Engine(tmp_path / "state.db", devices=devices(broker.address)) as engine,
+    ):
+        engine.deploy(package(guarded(HOT, path="stop", time=None)))
+        subscribed(lambda: figures(engine, "hot").received, plant, broker)
+        yield broker, engine
 
 
 @pytest.mark.parametrize("broker", ["mqtt", "kafka"])
@@ -133,12 +146,7 @@ def test_a_drained_versions_session_is_removed_even_if_the_broker_was_down(
         attempts.append(subscription.name)
 
     monkeypatch.setattr(Sensors, "unsubscribe", noted)
-    with (
-        Mosquitto(tmp_path) as broker,
-        Engine(tmp_path / "state.db", devices=devices(broker.address)) as engine,
-    ):
-        engine.deploy(package(guarded(HOT, path="stop", time=None)))
-        subscribed(lambda: figures(engine, "hot").received, plant, broker)
+    with listening(tmp_path, plant) as (broker, engine):
         instance = engine.start("p")
         engine.deploy(package(guarded(HOT, path="stop", time=None, interrupts=False)))
         broker.stop()
@@ -146,3 +154,22 @@ def test_a_drained_versions_session_is_removed_even_if_the_broker_was_down(
         wait_until(lambda: len(attempts) > 1)
         broker.start()
         assert wait_until(lambda: [*filter(None, attempts)]) == ["p/hot/v1/hot/stop"]
+
+
+def test_a_reading_whose_commit_failed_is_still_new_when_it_comes_again(
+    tmp_path, plant, monkeypatch
+):
+    failures, commit = [], Intake._commit
+
+    def failing(intake, command):
+        if any(each["value"] for each in getattr(command, "readings", ())) and not failures:
+            failures.append(command)
+            raise StoreError("The disk is full.")
+        return commit(intake, command)
+
+    monkeypatch.setattr(Intake, "_commit", failing)
+    with listening(tmp_path, plant) as (broker, engine):
+        instance = engine.start("p")
+        plant.write([{"value": 35}], address=broker.address, path="stop")
+        wait_until(lambda: instance.state == "COMPLETED")
+        assert failures

@@ -48,6 +48,14 @@ def test_each_instance_has_its_own_latch_for_each_key(store):
         assert [each.completed.count("cool") for each in instances] == [3, 2]
 
 
+def test_a_wait_latches_no_more_keys_than_its_trigger_may_have():
+    trigger = iot("trigger", condition="value > limit", maxKeys=2)
+    with deployed(guarded(trigger, interrupts=False, key="id")) as engine:
+        instance = engine.start("p", {"limit": 30})
+        engine.feed("hot", [{"t": 0, "value": 35, "id": key} for key in "abca"])
+        assert (instance.completed.count("cool"), figures(engine, "hot#trigger").errors) == (2, 1)
+
+
 def test_an_event_sub_process_reads_them_too():
     start = event("startEvent", "hot", REACHED, attributes='isInterrupting="false"')
     inside = start + element("task", id="note") + flows("hot note")

@@ -4,6 +4,7 @@ import pytest
 
 from bpmn_iot import Engine
 from bpmn_iot.connectors import Device
+from bpmn_iot_engine.queues import Mark
 from support.pipelines import deployed, figures, iot, package, timed
 from support.servers import LocalServer, wait_until
 from support.source_events import HOT, finish_all, started, starting
@@ -166,3 +167,15 @@ def test_a_server_shows_it_and_keeps_it_across_a_restart(tmp_path):
         server.client.post("jobs", job["id"], "complete")
         (second,) = wait_until(lambda: server.items("instances", state="RUNNING"))
         assert server.instance(second["id"])["variables"]["alarm"]["value"] == 37
+
+
+def test_a_key_that_was_stored_without_its_instances_id_is_freed_by_that_instance():
+    with deployed(starting(HOT)) as engine:
+        report(engine, 35)
+        rows = (row for unit in engine._backend._rows.values() for row in unit.values())
+        (hold,) = (row for row in rows if isinstance(row, Mark))
+        hold.holders = {}
+        report(engine, 20, 37)
+        assert started(engine) == [35]
+        finish_all(engine)
+        assert started(engine) == [35, 37]

@@ -73,6 +73,9 @@ class _Judge:
             return holds is True
         key = key_text(record["key"]) if node.source and node.source.key else ""
         if key not in wait.latched:
+            if holds and len(wait.latched) >= trigger.max_keys:
+                self._fail(f"the key {key!r} is refused: maxKeys others have yet to be reset.")
+                return False
             if holds:
                 wait.latched[key] = None
             return holds is True
@@ -105,6 +108,9 @@ class _Judge:
             )
             why = f"`{condition.text}` is neither true nor false for a record: {facts}."
         if counts:
-            self.errors += 1
-            self.last_error = f"In instance {self._run.state.header.id}, {why}"
+            self._fail(why)
         return None
+
+    def _fail(self, why: str) -> None:
+        self.errors += 1
+        self.last_error = f"In instance {self._run.state.header.id}, {why}"
