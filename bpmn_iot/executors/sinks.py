@@ -53,6 +53,8 @@ class SinkCall(DeviceCall):
             return max(pause, min(error.retry_after or 0, MAX_RETRY_AFTER))
         if is_outage(error) or left == 1:
             self._answer([*written, *[str(error)] * left])
+        elif error.written_after is not None:
+            self._answer([*written, str(error), *[None] * error.written_after])
         else:
             self._answer(written)
             self._size = left // 2

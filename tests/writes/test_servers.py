@@ -11,7 +11,7 @@ from bpmn_iot import Engine
 from bpmn_iot.store.database import StoreUnavailable
 from support.devices import ScriptedDevice, hang, held, status
 from support.laned import extension, node
-from support.pipelines import chain, end, flows, iot, package, pipeline, source
+from support.pipelines import chain, column, deployed, end, flows, iot, package, pipeline, source
 from support.served import one_step, refused
 from support.servers import LocalServer, wait_until
 from writes.plant import actuator, ordering
@@ -111,6 +111,14 @@ def test_a_hanging_path_in_a_pipeline_delays_only_its_own_records():
         wait_until(lambda: passed == [1, 3])
         assert values(valves) == [0, 1, 3]
         valves.stopped.set()
+
+
+def test_a_sink_sends_a_record_that_is_refused_only_once():
+    with ScriptedDevice(lambda r: status(400) if r.json["n"] == 2 else {}) as archive:
+        sink = end("out", iot("sink", address=archive.url))
+        with deployed(pipeline(source(time=None), sink, flows("in out"))) as engine:
+            passed = engine.feed("in", [{"n": n} for n in range(16)])
+    assert (column(values(archive), "n"), len(passed)) == (list(range(16)), 15)
 
 
 def test_a_sink_waits_as_long_as_its_device_asks():
