@@ -28,6 +28,10 @@ class Correction(NamedTuple):
         """0 stands for no reading, and stays."""
         return reading + self.step if reading and reading > self.since else reading
 
+    def of_micros(self, reading: int) -> int:
+        """The same for the times of a dataflow."""
+        return reading + round(self.step * 1e6) if reading > max(self.since * 1e6, 0) else reading
+
     def of_origin(self, origin: Origin) -> Origin:
         return replace(origin, time=self.of(origin.time))
 

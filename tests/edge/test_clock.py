@@ -1,14 +1,16 @@
 """When an edge learns that its clock was wrong, all that it has timed goes on by the right time."""
 
 import time
+from datetime import datetime
 
 import pytest
 
+from bpmn_iot.connectors import load_devices
 from bpmn_iot_engine import timers
 from bpmn_iot_engine.clock_correction import Correction
-from edge.sites import only_job, rows, split, timer
+from edge.sites import NORTH, only_job, rows, split, timer
 from support.devices import ScriptedDevice, status
-from support.laned import extension, node
+from support.laned import diagram, extension, flows, lane, node
 from support.servers import wait_until
 
 HOUR = 3_600
@@ -134,6 +136,118 @@ def test_without_a_link_it_follows_a_machine_that_has_learnt_the_time(site):
     machine.seconds = 0
     wait_until(lambda: abs(edge.server.clock.now() - time.time()) < 60)
     assert left(edge, "SELECT due FROM timer") == 5 * HOUR
+
+
+@pytest.fixture
+def probe(tmp_path):
+    (file := tmp_path / "devices.toml").write_text('[devices.probe]\naddress = "push:"\n')
+    return load_devices(file, {})
+
+
+def pipeline(operator, on_edge="in step out"):
+    others = [lane("office", "out")] if "out" not in on_edge else []
+    return diagram(
+        node("startEvent", "in", extension('<iot:source device="probe"/>')),
+        node("serviceTask", "step", extension(operator)),
+        node("endEvent", "out"),
+        flows("in step out"),
+        lanes=[lane("field", on_edge, NORTH), *others],
+        settings="<iot:pipeline/>",
+    )
+
+
+def push(site, **reading):
+    return site.edge.http.post("/api/v1/devices/probe/readings", json=reading).status_code == 200
+
+
+def operator(server, name):
+    return next(e for e in server.client.get("pipelines", "p")["operators"] if e["id"] == name)
+
+
+def is_present(site, text):
+    return abs(datetime.fromisoformat(text).timestamp() - site.edge.server.clock.now()) < 120
+
+
+@pytest.mark.parametrize(
+    ("wrong", "more"),
+    [
+        (AHEAD, 'step="PT0.1S" key="sensor"'),
+        (BEHIND, 'step="PT0.1S" key="sensor"'),
+        (AHEAD, 'clock="processing"'),
+        (AHEAD, 'step="1"'),
+    ],
+)
+def test_windows_go_on_at_once_and_lose_no_record(site, probe, wrong, more):
+    output = '<iot:output name="n" value="last(n)"/>'
+    site.join(pipeline(f'<iot:window size="PT0.2S" {more}>{output}</iot:window>'), devices=probe)
+    boot_wrong(site, wrong, devices=probe)
+
+    def results_with(n):
+        def last():
+            push(site, n=n, sensor="a")
+            recent = operator(site.edge, "out")["recent"]
+            return recent and recent[-1]["record"]["n"] == n and recent[-1]["record"]
+
+        return wait_until(last)
+
+    results_with(1)
+    learn(site)
+    assert is_present(site, results_with(2)["start"])
+    site.start_edge(devices=probe)
+    assert is_present(site, results_with(3)["start"])
+    window = operator(site.edge, "step")
+    assert window["late"] == window["dropped"] == window["errors"] == 0
+
+
+@either_way
+def test_an_open_window_moves_to_the_right_time_with_its_records(site, probe, wrong):
+    outputs = '<iot:output name="n" value="count()"/><iot:output name="v" value="last(v)"/>'
+    site.join(pipeline(f'<iot:window size="40">{outputs}</iot:window>'), devices=probe)
+    boot_wrong(site, wrong, devices=probe)
+    site.edge.http.post("/api/v1/devices/probe/readings", json=[{"v": 1}] * 39)
+    learn(site)
+    push(site, v=2)
+    ((_, result),) = (each.values() for each in operator(site.edge, "out")["recent"])
+    assert (result["n"], result["v"]) == (40, 2) and is_present(site, result["start"])
+
+
+@either_way
+def test_a_time_window_that_is_open_at_the_correction_closes_with_its_records(site, probe, wrong):
+    window = '<iot:window size="PT1H"><iot:output name="n" value="count()"/></iot:window>'
+    site.join(pipeline(window), devices=probe)
+    boot_wrong(site, wrong, devices=probe)
+    site.edge.http.post("/api/v1/devices/probe/readings", json=[{}] * 50)
+    learn(site)
+    right = site.edge.server.clock.now()
+    site.line.cut()
+    site.start_edge(devices=probe, clock=Shifted(right - time.time() + HOUR + 120))
+    push(site)
+    result = wait_until(lambda: operator(site.edge, "out")["recent"])[0]["record"]
+    assert result["n"] == 50
+    assert right - HOUR - 120 < datetime.fromisoformat(result["start"]).timestamp() <= right
+
+
+@either_way
+def test_a_silence_timer_keeps_its_length(site, probe, wrong):
+    site.join(pipeline('<iot:silence after="PT30M" key="sensor"/>'), devices=probe)
+    edge = boot_wrong(site, wrong, devices=probe)
+    assert push(site, sensor="a")
+    learn(site)
+    wait_until(lambda: left(edge, "SELECT due FROM timer") == 1_800)
+    assert operator(edge, "out")["received"] == 0
+
+
+@either_way
+def test_records_in_the_backlog_reach_the_cloud_with_the_right_time(site, probe, wrong):
+    cloud, _ = site.join(
+        pipeline('<iot:filter condition="true"/>', on_edge="in step"), devices=probe
+    )
+    boot_wrong(site, wrong, devices=probe)
+    assert push(site, n=1)
+    learn(site)
+    assert push(site, n=2)
+    wait_until(lambda: operator(cloud, "out")["received"] == 2)
+    assert all(is_present(site, each["time"]) for each in operator(cloud, "out")["recent"])
 
 
 NOON = 1_800_014_400.0

@@ -31,6 +31,8 @@ class Function(NamedTuple):
     result: Callable[[Part], Any] = lambda part: part
     # The result where there is no value.
     empty: Any = None
+    # Where its partial result holds a time, if it does.
+    time_at: int | None = None
 
 
 def decimal(number: float) -> int | float | None:
@@ -115,7 +117,12 @@ FUNCTIONS = {
         _moments,
         _merge_moments,
         lambda part: decimal(part[6] / part[5] * SECOND) if part[5] else None,
+        time_at=1,
     ),
-    "first": Function(False, _first_of, lambda a, b: b if b[0] < a[0] else a, lambda p: p[1]),
-    "last": Function(False, _last_of, lambda a, b: a if b[0] < a[0] else b, lambda p: p[1]),
+    "first": Function(
+        False, _first_of, lambda a, b: b if b[0] < a[0] else a, lambda p: p[1], time_at=0
+    ),
+    "last": Function(
+        False, _last_of, lambda a, b: a if b[0] < a[0] else b, lambda p: p[1], time_at=0
+    ),
 }

@@ -9,6 +9,7 @@ from heapq import merge
 from math import ceil
 
 from bpmn_iot_engine import codec
+from bpmn_iot_engine.clock_correction import Correction
 from bpmn_iot_engine.commands import Item
 from bpmn_iot_engine.streams.context import Context, Items
 from bpmn_iot_engine.streams.joins import arrival_order
@@ -54,7 +55,9 @@ class Waiting:
     def head(self, count: int) -> Items:
         """Up to this many of the first, which stay. It is at least one if any wait."""
         state = self._state
-        return (self._chunk(state.oldest).items if self._has(state.oldest) else self._fresh)[:count]
+        if not self._has(state.oldest):
+            return self._fresh[:count]
+        return self._corrected(self._chunk(state.oldest).items[:count])
 
     def take(self, count: int) -> Items:
         state, taken = self._state, list[Item]()
@@ -66,10 +69,24 @@ class Waiting:
             if not stored:
                 del self._context.states[self._key(state.oldest)]
                 state.oldest += 1
+        if state.corrections:
+            taken = self._corrected(taken)
+            state.corrections = [
+                (left, since, step)
+                for records, since, step in state.corrections
+                if (left := min(records - len(taken), state.buffered)) > 0
+            ]
         wanted = count - len(taken)
         fresh, self._fresh = self._fresh[:wanted], self._fresh[wanted:]
         self._left = len(self)
         return [*taken, *fresh] if taken else fresh
+
+    def _corrected(self, first: list[Item]) -> list[Item]:
+        """The first stored records, with their right times."""
+        for count, *terms in self._state.corrections:
+            fix = Correction(*terms).of_micros
+            first[:count] = [(fix(time), record) for time, record in first[:count]]
+        return first
 
     def drop_oldest(self, chunk: int, share: float) -> None:
         """Drop the chunks before this one, and this share of its records."""
@@ -138,7 +155,7 @@ class Waiting:
         if state.buffered and self._context.states.get(self._key(number)) is None:
             self._context.counters.dropped += state.buffered
             self._context.explain("These records waited on an edge that was removed.")
-            state.buffered, state.oldest = 0, state.beyond
+            state.buffered, state.oldest, state.corrections = 0, state.beyond, []
         return bool(state.buffered)
 
     def _key(self, number: int) -> str:

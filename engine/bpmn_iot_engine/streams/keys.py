@@ -17,6 +17,7 @@ from bpmn_iot_engine.streams.context import SECOND, TIMES, Context, Items, Opera
 from bpmn_iot_engine.streams.index import Index
 from bpmn_iot_engine.streams.model import Keyed
 from bpmn_iot_engine.streams.state import Entry, KeyRow
+from bpmn_iot_engine.turn import keys_under
 
 # That of a message's key, which a record's key may become.
 MAX_KEY_LENGTH = 500
@@ -190,6 +191,14 @@ class KeyedOperator(Operator, Generic[E]):
         """The entries of keys that an index of the operator's own has named."""
         _prefetch(texts, context)
         return [context.states.get(_row_name(text, context)).entry for text in texts]
+
+    def every(self, context: Context) -> list[E]:
+        """All entries, the retired too. Only a correction of the clock is worth that cost."""
+        prefix = _row_name("", context)
+        # The row of the empty key is the prefix itself.
+        texts = ["", *(name.removeprefix(prefix) for name in keys_under(context.states, prefix))]
+        _prefetch(texts, context)
+        return [row.entry for text in texts if (row := context.states.get(prefix + text))]
 
     def upgrade(self, context: Context) -> None:
         """Give each key a row. State format 1 had them in groups."""

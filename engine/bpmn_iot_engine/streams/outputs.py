@@ -4,7 +4,7 @@ Each aggregate is cut out of its expression and computed as records arrive. FEEL
 once for each result.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import hypot
 from typing import Any, Literal
 
@@ -121,6 +121,18 @@ class Outputs:
         earliest = a.earliest if a.earliest < b.earliest else b.earliest
         latest = a.latest if a.latest > b.latest else b.latest
         return Summary(a.count + b.count, earliest, latest, parts)
+
+    def moved(self, summary: Summary, fix: Callable[[int], int]) -> Summary:
+        """The same records at other times."""
+        parts = [
+            part if part is None or at is None else (*part[:at], fix(part[at]), *part[at + 1 :])
+            for part, at in zip(summary.parts, (f.time_at for _, f, _ in self._slots), strict=True)
+        ]
+        return Summary(summary.count, fix(summary.earliest), fix(summary.latest), parts)
+
+    def moved_pane(self, pane: Pane, fix: Callable[[int], int]) -> Pane:
+        samples = [(fix(time), *values) for time, *values in pane.samples]
+        return Pane(samples, pane.folded and self.moved(pane.folded, fix))
 
     def add(self, pane: Pane, sample: Sample) -> None:
         pane.samples.append(sample)

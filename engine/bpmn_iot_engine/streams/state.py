@@ -215,6 +215,8 @@ class StageState(Record):
     beyond: int = 0
     # Of those records, if an actuator comes after it: see ages.py.
     origins: list[tuple[int, Origin]] = field(default_factory=list)
+    # Corrections of an edge's clock: how many of the first records each is for, and its terms.
+    corrections: list[tuple[int, float, float]] = field(default_factory=list)
     # The stages before it whose replay has ended.
     ended: list[str] = field(default_factory=list)
 

@@ -12,6 +12,7 @@ A time is doubted if it is a key's first, or jumps ahead and would close a windo
 vouches for it. Its record waits for the key's next one, and is dropped if that is far earlier.
 """
 
+from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
 
@@ -232,6 +233,39 @@ class TimeWindow(WindowOperator[Panes]):
             if end is not None:
                 index.add((end, text))
             entry.end = end
+
+    def move(self, fix: Callable[[int], int], context: Context) -> None:
+        """Give the open windows the right times, once the clock that made theirs is corrected."""
+        state = context.state
+        for entry in self.every(context):
+            newest, lowest = max(entry.newest, state.newest or 0), min(entry.panes, default=None)
+            entry.newest, entry.until = fix(entry.newest), entry.since
+            entry.panes, entry.held_back = self._moved_panes(entry, fix), None
+            if entry.first is not None and fix(newest) != newest:
+                firsts = [self.grid.first_open(fix(newest) - self.lateness)]
+                if entry.panes:
+                    # No pane may be left behind the first open window.
+                    oldest = min(entry.panes)
+                    firsts.append(self.grid.last_with(oldest))
+                    firsts += [entry.first] * (oldest == lowest)
+                entry.first = min(firsts)
+            self._note_end(entry, context)
+        state.newest = state.newest and fix(state.newest)
+        # State format 1 had closed these windows, by a clock that may have been the wrong one.
+        state.frontier = None
+
+    def _moved_panes(self, entry: Panes, fix: Callable[[int], int]) -> dict[int, Pane]:
+        """A pane cannot be taken apart, so it goes where the middle of its records belongs."""
+        moved: dict[int, Pane] = {}
+        for pane in entry.panes.values():
+            total = self.outputs.fold(self.outputs.moved_pane(pane, fix))
+            time = max((total.earliest + total.latest) // 2, total.latest - self.pane // 2)
+            if (number := self.grid.pane_at(time)) is None:
+                number = self.grid.pane_at(self.grid.start(self.grid.first_open(time)))
+            assert number is not None
+            earlier = moved[number].folded if number in moved else None
+            moved[number] = Pane([], self.outputs.merged(earlier, total))
+        return moved
 
     def complete(self, context: Context) -> int | None:
         known = context.state.complete

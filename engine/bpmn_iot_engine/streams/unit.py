@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from bpmn_iot_engine import commands as c
 from bpmn_iot_engine.errors import Conflict, Full
-from bpmn_iot_engine.streams import ages, figures, inheritance, listening, losses
+from bpmn_iot_engine.streams import ages, figures, inheritance, listening, losses, retiming
 from bpmn_iot_engine.streams.buffers import BACKLOG, Waiting
 from bpmn_iot_engine.streams.catches import CatchSource
 from bpmn_iot_engine.streams.context import Context, Items
@@ -156,6 +156,8 @@ class Step:
                 if command.closed:
                     closed = {*self.overview.closed_inlets, *command.closed}
                     self.overview.closed_inlets = sorted(closed)
+            case c.CorrectClock():
+                retiming.correct(self, command)
             case c.DropOldest():
                 self.open(stages[command.stage])[1].drop_oldest(command.chunk, command.share)
             case c.Answers():
