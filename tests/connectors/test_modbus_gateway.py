@@ -108,6 +108,41 @@ def test_a_late_reply_is_not_taken_for_another_request_s(gateway, tap, threads, 
     assert (tap.read("holding/2")["value"], len(gateway.links)) == (2, 1)
 
 
+@pytest.mark.parametrize("unit_queues", [False, True])
+@pytest.mark.parametrize("has_timed_out", [False, True])
+def test_a_late_reply_with_the_id_of_the_latest_request_is_no_reading(
+    gateway, tap, threads, impatient, has_timed_out, unit_queues
+):
+    gateway.registers.update({1: 11, 2: 22, 3: 33})
+    held = hold(gateway, lambda asked: True)
+    if has_timed_out:
+        wait_until(lambda: tap.error("read", "holding/1", timeout=0.2) and held)
+    else:
+        threads.submit(tap.read, "holding/1")
+        wait_until(lambda: held)
+    del held[1:]
+
+    def relabel(asked):
+        # A unit that was busy has either missed this request, or answers each one a turn late.
+        if unit_queues or not held:
+            held.append(asked)
+        asked.reply(b"\3\2" + gateway.registers[held.pop(0).address].to_bytes(2))
+        if held and held[0].address == asked.address != 1 and len(gateway.asked) > before + 1:
+            asked.reply(b"\3\2" + gateway.registers[held.pop(0).address].to_bytes(2))
+
+    before, gateway.handle = len(gateway.asked), relabel
+    assert [tap.read(f"holding/{n}")["value"] for n in (2, 3, 2)] == [22, 33, 22]
+
+
+def test_a_hanging_register_costs_the_next_read_one_more_request(gateway, tap, threads, impatient):
+    held = hold(gateway, lambda asked: asked.address == 9)
+    threads.submit(tap.read, "holding/9")
+    wait_until(lambda: held)
+    for address in (1, 2, 3):
+        tap.read(f"holding/{address}")
+    assert [asked.address for asked in gateway.asked][:5] == [9, 1, 1, 2, 3]
+
+
 def test_a_connection_that_has_gone_silent_is_replaced(gateway, tap):
     tap.read("holding/0")
     held = hold(gateway, lambda asked: True)

@@ -15,8 +15,9 @@ from urllib.parse import urlsplit
 from weakref import WeakValueDictionary
 
 from bpmn_iot.connectors.device import Device
+from bpmn_iot.connectors.modbus.late_replies import LateReplies
 from bpmn_iot.connectors.modbus.link import Link
-from bpmn_iot.connectors.modbus.schedule import Request, Schedule
+from bpmn_iot.connectors.modbus.schedule import PATIENCE, Request, Schedule
 from bpmn_iot.connectors.network import connect, holding
 
 log = logging.getLogger(__name__)
@@ -60,6 +61,9 @@ class Gateway:
         self._schedule = Schedule()
         self._exchanges: dict[Request, _Exchange] = {}
         self._link: Link | None = None
+        # It outlasts the connection, since a gateway passes a late reply on to the next one.
+        self._late = LateReplies()
+        self._quiet_until = 0.0
 
     def join(self, user: object, overlap: bool) -> None:
         with self._lock:
@@ -138,14 +142,16 @@ class Gateway:
             self._connect()
             return
         now = time.monotonic()
-        if self._link and (request := self._schedule.take(now)):
-            self._link.send(request, self._exchanges[request].pdu)
+        is_quiet = now < self._quiet_until
+        if self._link and not is_quiet and (request := self._schedule.take(now)):
+            self._send(request, now)
         if self._users or self._exchanges:
             with selectors.DefaultSelector() as selector:
                 selector.register(woken, selectors.EVENT_READ)
                 if self._link:
                     selector.register(self._link.socket, selectors.EVENT_READ)
-                wait = min(self._schedule.next_change(now) - now, _LONGEST_WAIT)
+                until = self._quiet_until if is_quiet else self._schedule.next_change(now)
+                wait = min(until - now, _LONGEST_WAIT)
                 if any(key.fileobj is woken for key, _ in selector.select(wait)):
                     woken.recv(4096)
 
@@ -160,15 +166,28 @@ class Gateway:
                 self._schedule.remove(request)
                 self._end(request, cause)
 
+    def _send(self, request: Request, now: float) -> None:
+        assert self._link
+        pdu = self._exchanges[request].pdu
+        self._late.asked(request.unit, pdu, now)
+        self._link.send(request, pdu)
+
     def _receive(self) -> None:
         now = time.monotonic()
-        for request, pdu in self._link.replies(now) if self._link else ():
-            if request in self._exchanges:
-                if pdu[0] & 0x80 and pdu[-1] in UNREACHED:
-                    self._schedule.unanswered(request)
-                else:
-                    self._schedule.answered(request, now)
-                self._end(request, pdu)
+        for request, asked, pdu, is_latest in self._link.replies(now) if self._link else ():
+            is_sure = self._late.is_sure(request.unit, asked, is_latest, now)
+            self._quiet_until = min(self._late.expected_until, now + PATIENCE)
+            if request not in self._exchanges:
+                continue
+            if pdu[0] & 0x80 and pdu[-1] in UNREACHED:
+                self._schedule.unanswered(request)
+            elif is_sure or request.is_write:
+                # A write's reply proves itself, since it must be an echo.
+                self._schedule.answered(request, now)
+            else:
+                self._send(request, now)
+                continue
+            self._end(request, pdu)
 
     def _expire(self) -> None:
         schedule, is_dead = self._schedule, False

@@ -4,6 +4,7 @@ import socket
 import ssl
 from collections.abc import Iterator
 from math import inf
+from typing import NamedTuple
 
 from pymodbus.framer import FramerSocket
 from pymodbus.pdu import DecodePDU
@@ -16,6 +17,15 @@ _LENGTHS = range(2, 255)
 _TRANSACTIONS = 2**16 - 1
 
 
+class Reply(NamedTuple):
+    # The request that its id stands for, which may have ended long ago.
+    request: Request
+    asked: bytes
+    pdu: bytes
+    # Whether no other request has been sent since.
+    is_latest: bool
+
+
 class Link:
     """It never blocks. Every fault is an OSError, after which it must be closed."""
 
@@ -26,18 +36,17 @@ class Link:
         self._received = b""
         self._transaction = 0
         # The request that each id stands for. An id is not used again while its reply may come.
-        self._open: dict[int, Request] = {}
+        self._open: dict[int, tuple[Request, bytes]] = {}
 
     def send(self, request: Request, pdu: bytes) -> None:
         if len(self._open) > _TRANSACTIONS // 2:
             raise ConnectionError("too many requests went unanswered")
         while (number := self._transaction % _TRANSACTIONS + 1) in self._open:
             self._transaction = number
-        self._transaction, self._open[number] = number, request
+        self._transaction, self._open[number] = number, (request, pdu)
         self.socket.sendall(_FRAMER.encode(pdu, request.unit, number))
 
-    def replies(self, now: float) -> Iterator[tuple[Request, bytes]]:
-        """What has arrived, with the request that it answers, which may have ended long ago."""
+    def replies(self, now: float) -> Iterator[Reply]:
         try:
             # This is more than a TLS record holds, so none is left half read.
             data = self.socket.recv(2**16)
@@ -54,5 +63,5 @@ class Link:
             if not size:
                 return
             self._received, self.last_heard = self._received[size:], now
-            if number in self._open and self._open[number].unit == unit:
-                yield self._open.pop(number), pdu
+            if number in self._open and self._open[number][0].unit == unit:
+                yield Reply(*self._open.pop(number), pdu, number == self._transaction)
