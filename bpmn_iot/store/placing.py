@@ -132,9 +132,9 @@ def _decide_with_edges(
         # With all that is hosted, which counts toward the caps.
         items = [f.placeable() for f in fragments if f.node and f.address not in open_to_edges]
         items += open_to_edges.values()
-        for each in place(items, [node.server for node in members]):
-            if each.id in open_to_edges and each.target in pinning:
-                decisions[each.id] = each
+        for choice in place(items, [node.server for node in members]):
+            if choice.id in open_to_edges and choice.target in pinning:
+                decisions[choice.id] = choice
     return list(decisions.values())
 
 

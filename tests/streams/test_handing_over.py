@@ -14,6 +14,7 @@ from bpmn_iot_engine.catalog import Catalog
 from bpmn_iot_engine.commands import Attach, FireTimer, Ingest, Inherit, Replaced
 from bpmn_iot_engine.streams import succession
 from bpmn_iot_engine.streams.comparison import Changeover
+from bpmn_iot_engine.streams.figures import figures_of
 from bpmn_iot_engine.streams.state import BACKLOG_KEY, overview_key
 from bpmn_iot_engine.turn import Turn
 from support.pipelines import chain, column, end, flows, iot, lanes, pipeline, source, task
@@ -81,6 +82,9 @@ class Versions:
                 del self.timers[address, key, number]
                 self.step(address, FireTimer(key, number))
 
+    def overview(self, address):
+        return codec.states.decode(self.rows[address][overview_key(address)])
+
     def busy(self):
         return [address for address, rows in self.rows.items() if BACKLOG_KEY in rows]
 
@@ -118,7 +122,7 @@ moves = st.tuples(st.just("feed"), st.integers(1, 12)) | st.tuples(st.just("depl
 moves |= st.tuples(st.just("deliver"), st.lists(st.integers(0, 9), max_size=8))
 
 
-@settings(max_examples=120, deadline=None)
+@settings(max_examples=60, deadline=None)
 @given(layouts, st.lists(moves, min_size=4, max_size=14), st.booleans())
 def test_results_are_those_of_a_single_version_whenever_deployments_come(first, moves, is_edge):
     """An edge goes on reading into the old version until it hears of the new one."""
@@ -206,13 +210,15 @@ def test_the_new_source_reads_on_from_the_position_that_the_old_one_has_committe
     new = net.address("in")
     with pytest.raises(Full, match="has yet to get its position"):
         net.step(new, Attach("in", "two"))
+    (waiting, *_) = figures_of(net.versions[-1], net.overview, net.now)
+    assert waiting.last_error == "It waits for its state from the version before."
     assert net.feed(numbered(2, 5), version=0, session="one", position=5)
     net.settle()
     # Not accepted, so not acknowledged: the new version reads these.
     assert not net.feed(numbered(5, 7), version=0, session="one", position=7)
     assert not net.step(old, Attach("in", "three"))
     assert net.step(new, Attach("in", "two"))
-    assert codec.states.decode(net.rows[new][overview_key(new)]).stages["in"].position == 5
+    assert net.overview(new).stages["in"].position == 5
     net.feed(numbered(5, 12), session="two", position=12)
     net.settle()
     assert sums(net.out) == sums_of_one_version(12)

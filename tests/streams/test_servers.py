@@ -169,6 +169,18 @@ def finish(server, plant):
     assert window["received"] - window["late"] == len(READINGS) + records - 10
 
 
+def test_readings_that_flow_during_deployments_count_once_each(tmp_path, plant):
+    with LocalServer(tmp_path / "state.db", devices={"d": plant.device}) as server:
+        server.deploy(summing())
+        plant.await_hearing(server)
+        for number, reading in enumerate(READINGS):
+            plant.publish([reading])
+            if number % 7 == 3:
+                server.deploy(summing().replace(b"<endEvent ", b'<endEvent name="%d" ' % number))
+        wait_until(lambda: len(plant.windows()) == 3)
+        assert plant.windows() == [EACH_ONCE] * 3
+
+
 def test_a_killed_owners_open_window_moves_with_its_lane(tmp_path, broker, plant):
     with Cluster(tmp_path, heartbeat_timeout=2) as cluster:
         servers = start(cluster, broker, "a", "b")

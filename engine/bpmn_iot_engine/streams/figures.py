@@ -98,9 +98,11 @@ def figures_of(
     """One for each operator, from the sources on."""
     stages, lanes = version.program.stages, version.program.lanes
     saved: dict[str, StageState] = {}
+    inheriting: set[str] = set()
     for unit in version.streams:
         if overview := overview_at(unit.address):
             saved |= overview.stages
+            inheriting.update(overview.inheritance.stages if overview.inheritance else ())
     found = {
         each.id: OperatorFigures(
             each.id, each.node.id, each.node.name, each.operator.kind, lanes[each.lane]
@@ -113,6 +115,9 @@ def figures_of(
             continue
         figures = found[stage.part_of or stage.id]
         _add_losses(figures, state)
+        if stage.id in inheriting:
+            figures.last_error = "It waits for its state from the version before."
+            figures.last_error_time = now
         if stage.part_of is None:
             figures.received, figures.emitted = state.counters.received, state.counters.emitted
             figures.keys, figures.rate = state.keys, _rate(state, now)
