@@ -3,7 +3,7 @@
 import pytest
 from lxml import etree
 
-from benchmarks import engines, models, page, placement, plots, readings, windows
+from benchmarks import engines, keys, models, page, placement, plots, readings, windows
 from benchmarks.results import Report, Row, WrongResult, figure
 
 PAGE = """Before
@@ -53,6 +53,11 @@ def test_windows_are_checked_against_their_readings():
     assert windows.rate(given) > 0
     with pytest.raises(WrongResult):
         readings.require_sums([("s0", 1)], given[:1])
+
+
+@pytest.mark.parametrize("operator", keys.OPERATORS.values(), ids=keys.OPERATORS)
+def test_every_key_gives_its_result(operator):
+    assert len(keys.measured(operator, 20, rounds=1)) == 3
 
 
 def test_a_loss_moves_a_share_on_the_ring_and_most_in_the_baselines():

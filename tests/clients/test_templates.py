@@ -46,6 +46,8 @@ EVERY_SENSOR_FIELD = {
     "outputType": "number",
     "unit": "Cel",
     "maxAge": "PT1M",
+    "timeFormat": "ms",
+    "zone": "Europe/Lisbon",
     "storagePath": "a/b",
     "flow": "message",
     "message": "hot",
@@ -65,11 +67,14 @@ EVERY_EVENT_FIELD = {
     "source.match": "=tower",
     "source.time": "t",
     "source.timeFormat": "s",
+    "source.zone": "Europe/Lisbon",
     "source.maxSkew": "PT1M",
     "trigger.condition": "=value > 30",
     "trigger.reset": "value < 20",
     "window.size": "2",
     "window.step": "1",
+    "window.zone": "",
+    "source.text": "id",
     "window.output.value": "=mean(value)",
 }
 HOT = {"source.device": "boiler", "source.time": "t", "trigger.condition": "value > 30"}

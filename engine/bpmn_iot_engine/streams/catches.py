@@ -20,7 +20,7 @@ from bpmn_iot_engine.streams.columns import Zipped, times_of
 from bpmn_iot_engine.streams.context import SECOND, Context, Items, micros
 from bpmn_iot_engine.streams.events import Fire
 from bpmn_iot_engine.streams.keys import key_text, keyed
-from bpmn_iot_engine.streams.operators import Level, Trigger
+from bpmn_iot_engine.streams.operators import Filter, Trigger
 from bpmn_iot_engine.streams.sources import Source
 from bpmn_iot_engine.streams.state import overview_key
 
@@ -131,7 +131,7 @@ class CatchTrigger(Trigger):
         return self._catch.judge(self._names, super().process, items, context)
 
 
-class CatchLevel(Level):
+class CatchLevel(Filter):
     """For an event that ends its wait: a token that comes while the condition holds goes on too."""
 
     def __init__(self, settings: model.Trigger, catch: Catch) -> None:

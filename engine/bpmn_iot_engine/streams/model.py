@@ -8,6 +8,8 @@ from typing import Literal
 
 from bpmn_iot_engine.feel import Expression
 
+MAX_KEYS = 250_000
+
 Overflow = Literal["block", "drop-head", "drop-tail", "drop-new", "drop-buffer"]
 
 
@@ -65,7 +67,7 @@ class Expand:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Keyed:
     key: Expression | None = None
-    max_keys: int = 250_000
+    max_keys: int = MAX_KEYS
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,10 +54,6 @@ class Filter(Operator):
         return passing(self.condition, items, context)
 
 
-class Level(Filter):
-    """An event's trigger that passes every record while its condition holds."""
-
-
 class Expand(Operator):
     """A record for each item of a list, with the item's entries added, or the item as `value`."""
 
