@@ -83,7 +83,8 @@ class Versions:
                 self.step(address, FireTimer(key, number))
 
     def overview(self, address):
-        return codec.states.decode(self.rows[address][overview_key(address)])
+        body = self.rows[address].get(overview_key(address))
+        return body and codec.states.decode(body)
 
     def busy(self):
         return [address for address, rows in self.rows.items() if BACKLOG_KEY in rows]

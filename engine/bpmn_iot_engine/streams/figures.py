@@ -103,6 +103,8 @@ def figures_of(
         if overview := overview_at(unit.address):
             saved |= overview.stages
             inheriting.update(overview.inheritance.stages if overview.inheritance else ())
+        else:
+            inheriting |= version.inherited & unit.stages.keys()
     found = {
         each.id: OperatorFigures(
             each.id, each.node.id, each.node.name, each.operator.kind, lanes[each.lane]
@@ -115,9 +117,6 @@ def figures_of(
             continue
         figures = found[stage.part_of or stage.id]
         _add_losses(figures, state)
-        if stage.id in inheriting:
-            figures.last_error = "It waits for its state from the version before."
-            figures.last_error_time = now
         if stage.part_of is None:
             figures.received, figures.emitted = state.counters.received, state.counters.emitted
             figures.keys, figures.rate = state.keys, _rate(state, now)
@@ -125,6 +124,9 @@ def figures_of(
             figures.waiting = sum(each.count for each in state.waiting.values())
             named = (firing for each in state.waiting.values() for firing in each.oldest)
             figures.waiting_firings = sorted(named, key=lambda each: each.since)[:NAMED]
+    for name in inheriting & found.keys():
+        found[name].last_error = "It waits for its state from the version before."
+        found[name].last_error_time = now
     return list(found.values())
 
 
