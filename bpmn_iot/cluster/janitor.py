@@ -101,11 +101,12 @@ class Janitor:
         with self._database.read() as connection:
             is_edge = edges.is_edge(connection)
             # An edge keeps showing what the cluster cannot show yet.
-            before = min(before, edges.oldest_unrelayed(connection) or before)
+            old, before = before, min(before, edges.oldest_unrelayed(connection) or before)
         self._pace(retention.remove_ended(self._database, before, now))
         kept = 0 if is_edge else retention.STEPS_KEPT_WHILE_RUNNING
         self._pace(retention.shorten_histories(self._database, before, now, kept))
-        self._remove_attachments(before, now)
+        # The outbox has its own copy of those that it is to relay.
+        self._remove_attachments(old, now)
         if self._copies:
             self._pace(self._copies.remove_old(before))
         self._trim_set_aside(before, now)

@@ -3,9 +3,10 @@
 import json
 import secrets
 import threading
+from typing import Any
 
 from bpmn_iot.clock import Clock
-from bpmn_iot.edge import backlog, mirror, outbox, retiming
+from bpmn_iot.edge import backlog, marks, mirror, outbox, retiming, wire
 from bpmn_iot.edge.clock import EdgeClock
 from bpmn_iot.store import is_file, uplink, work
 from bpmn_iot.store.database import Connection, Stale, StoreError
@@ -54,6 +55,13 @@ class EdgeDatabase(SqliteDatabase):
         connection.rows(sql, (self.edge, secrets.token_hex(16)))
         sql = "UPDATE fragment SET node = ? WHERE address >= ? AND address < 0"
         connection.rows(sql, (self.edge, -ROUTERS))
+
+    def identity(self, connection: Connection) -> dict[str, Any]:
+        """The fields of `wire.Call`, which every call to the cluster begins with."""
+        link = uplink.read(connection)
+        row = link.store, link.cluster, link.received, link.backlog + link.queued
+        confirmed = marks.of(connection, self.edge)
+        return dict(zip(wire.Call.__struct_fields__, (*row, confirmed), strict=True))
 
     def commit(self, changes: work.Changes, fence: work.Fence) -> None:
         super().commit(changes, fence)

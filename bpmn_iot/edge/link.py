@@ -11,27 +11,23 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from hashlib import sha256
 from typing import Any
 
 from bpmn_iot.clock import Clock
 from bpmn_iot.cluster.server import Settings
 from bpmn_iot.connectors import Attachment
-from bpmn_iot.edge import arrivals, backlog, marks, mirror, outbox, upload, wire
+from bpmn_iot.edge import arrivals, attachments, backlog, mirror, outbox, upload, wire
 from bpmn_iot.edge.database import EdgeDatabase
 from bpmn_iot.edge.dialer import LINK_DOWN, Dialer
 from bpmn_iot.store import (
-    deployments,
-    edge_attachments,
     edge_copy,
     edges,
-    instances,
     losses,
     nodes,
     queued,
     uplink,
 )
-from bpmn_iot.store.database import Connection, StoreError
+from bpmn_iot.store.database import StoreError
 from bpmn_iot.store.deployments import Catalogs
 from bpmn_iot.streams.server import device_states
 from bpmn_iot.threads import EssentialThread
@@ -60,13 +56,6 @@ class LinkState:
     oldest: float | None
     halted: bool
     clock_lag: float
-
-
-def _offline(digest: str, why: object) -> wire.Offline:
-    return wire.Offline(
-        "edge-offline",
-        f"This edge has no copy of attachment {digest}, and cannot ask its cluster just now. {why}",
-    )
 
 
 class Link:
@@ -180,31 +169,13 @@ class Link:
         with self.database.write() as connection:
             mirror.halt(connection, reason)
 
-    def _identity(self, connection: Connection) -> dict[str, Any]:
-        link = uplink.read(connection)
-        row = link.store, link.cluster, link.received, link.backlog + link.queued
-        confirmed = marks.of(connection, self._name)
-        return dict(zip(wire.Call.__struct_fields__, (*row, confirmed), strict=True))
-
     def fetch_attachment(self, digest: str) -> Attachment:
-        """From the cluster, for any thread. The edge then keeps a copy."""
+        """From the cluster. Any thread may call it."""
         if not self.connected:
-            raise _offline(digest, self.state().problem or "The edge has yet to connect.")
-        with self.database.read() as connection:
-            asked = wire.AskAttachment(digest, **self._identity(connection))
-        try:
-            with closing(Dialer(*self._upstream)) as dialer:
-                reply = dialer.call("attachment", asked, wire.AttachmentReply)
-        except Rejected as error:
-            missing = instances.no_attachment(digest)
-            raise missing if error.code == missing.code else _offline(digest, error) from None
-        if sha256(reply.data).hexdigest() != digest:
-            raise _offline(digest, "What arrived does not match the digest.")
-        attachment = Attachment(digest, reply.content_type, reply.data)
-        # A full disk need not keep it from the caller.
-        with suppress(StoreError), self.database.update() as connection:
-            edge_attachments.keep(connection, attachment)
-        return attachment
+            why = self.state().problem or "The edge has yet to connect."
+            raise attachments.out_of_reach(digest, why)
+        with closing(Dialer(*self._upstream)) as dialer:
+            return attachments.fetch(self.database, dialer, digest)
 
     def _push(self) -> None:
         try:
@@ -213,47 +184,15 @@ class Link:
             if refusal.code not in wire.ESTRANGED:
                 raise
             self._verified.clear()
-            self._ask_to_rejoin(refusal)
-
-    def _ask_to_rejoin(self, refusal: Rejected) -> None:
-        """Raises the cluster's refusal until an operator has approved."""
-        with self.database.snapshot() as connection:
-            if uplink.read(connection).halted:
-                raise refusal
-            node, held = nodes.find(connection, self._name), upload.held_versions(connection)
-            report = wire.Rejoin(node, held, {}, **self._identity(connection))
-        # Each round brings the cluster one more package.
-        for _ in range(len(held) + 1):
-            reply = self._up.call("report", report, wire.RejoinReply)
-            if reply.terms:
-                break
-            with self.database.read() as connection:
-                wanted = reply.missing or 0
-                report.archives = {wanted: deployments.package_of(connection, wanted)}
-        else:
-            raise refusal
-        with self.database.write() as connection:
-            upload.begin(connection, self._catalogs.current(connection)[1], reply.terms)
-            backlog.enforce(connection, self.database.max_backlog_bytes)
-        log.info("This edge rejoins its cluster, and uploads its state")
-
-    def _upload(self) -> None:
-        """No faster than the link carries it, so that it does not fill the backlog."""
-        with self.database.read() as connection:
-            link = uplink.read(connection)
-        room = min(wire.BATCH_BYTES, self.database.max_backlog_bytes // 2)
-        if link.uploaded is not None and link.backlog <= room:
-            with self.database.update() as connection:
-                upload.advance(connection, self._catalogs.current(connection)[1])
-            self.database.outgoing.set()
+            upload.ask_to_rejoin(self.database, self._catalogs, self._up)
 
     def _push_once(self) -> None:
         database, alone = self.database, not self._verified.is_set()
         database.outgoing.clear()
-        self._upload()
+        upload.go_on(database, self._catalogs)
         self._tie_loose_ends()
         with database.snapshot() as connection:
-            identity = self._identity(connection)
+            identity = self.database.identity(connection)
             legs = [] if alone else outbox.next_legs(connection, self._name, self._budget)
         if identity["cluster"] is None:
             self._verified.set()
@@ -296,7 +235,7 @@ class Link:
             return
         database = self.database
         with database.snapshot() as connection:
-            identity, visitors = self._identity(connection), arrivals.questions(connection)
+            identity, visitors = self.database.identity(connection), arrivals.questions(connection)
             node = nodes.find(connection, self._name)
             devices = device_states(connection)[self._name]
             ((view,),) = connection.rows("SELECT view FROM uplink")
@@ -376,7 +315,7 @@ class Link:
     def _take_over(self) -> None:
         """One page, so that the heartbeats go on."""
         with self.database.read() as connection:
-            identity, awaited = self._identity(connection), mirror.hosted(connection, False)
+            identity, awaited = self.database.identity(connection), mirror.hosted(connection, False)
             _, catalog = self._catalogs.current(connection)
         if not awaited:
             return

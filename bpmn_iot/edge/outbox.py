@@ -50,8 +50,14 @@ def write_batch(connection: Connection, changes: work.Changes) -> None:
             near.append((address, body, reply_to))
         else:
             far.append(wire.Letter(address, codec.FORMAT, body, reply_to))
+    unrelayed = _pipelines_attachments(changes) if catalog.edge.is_full else set()
+    if unrelayed:
+        why = "The edge's backlog is full, so the attachments of pipelines stay on the edge."
+        changes.turn.lose("attachment-not-relayed", "", why, len(unrelayed))
     groups = work.grouped(replace(changes, inbox=near))
     streams, unaddressed = _sorted_rows(connection, groups, catalog)
+    if unrelayed:
+        unaddressed = [r for r in unaddressed if r.kind != "attach" or r.values[0] not in unrelayed]
     work.write_rows(connection, groups)
     backlog.account(connection, catalog, groups)
     for letter in far:
@@ -67,6 +73,17 @@ def write_batch(connection: Connection, changes: work.Changes) -> None:
     streams[last] += [row for row in unaddressed if row.kind == "reply"]
     for stream, items in streams.items():
         append(connection, stream, items)
+
+
+def _pipelines_attachments(changes: work.Changes) -> set[str]:
+    """The digests of those that no instance takes. A camera must not use the reserve up."""
+    if not changes.attachments:
+        return set()
+    written = [*changes.states.items(), *changes.pages.items()]
+    kept = [body for place, body in written if body and _is_instance(place[0])]
+    kept += [body for _, body, _ in changes.inbox]
+    digests = {each.digest for each in changes.attachments}
+    return {each for each in digests if not any(each.encode() in body for body in kept)}
 
 
 def _sorted_rows(

@@ -4,27 +4,68 @@ The upload goes through the outbox, a few instances at a time, between the commi
 ordinary work. Each row is the latest when it is appended, so the cluster ends up with the latest.
 """
 
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 
 from msgspec import DecodeError
 
-from bpmn_iot.edge import marks, outbox, renaming, wire
+from bpmn_iot.edge import backlog, marks, outbox, renaming, wire
 from bpmn_iot.edge.arrivals import subscriptions
-from bpmn_iot.store import bodies, deployments, edge_copy, edges, placing, retention, uplink
+from bpmn_iot.edge.database import EdgeDatabase
+from bpmn_iot.edge.dialer import Dialer
+from bpmn_iot.store import bodies, deployments, edge_copy, edges, nodes, placing, retention, uplink
 from bpmn_iot.store.database import Connection, StoreDamaged
+from bpmn_iot.store.deployments import Catalogs
 from bpmn_iot_engine import codec
 from bpmn_iot_engine import commands as c
 from bpmn_iot_engine.catalog import Catalog
 from bpmn_iot_engine.edge_router import UPSTREAM
+from bpmn_iot_engine.errors import Conflict
 from bpmn_iot_engine.ids import home_of
 from bpmn_iot_engine.state import InstanceState
 from bpmn_iot_engine.streams.credits import credit_resets
 
+log = logging.getLogger(__name__)
+
 INSTANCES_PER_COMMIT = 200
 
 
-def held_versions(connection: Connection) -> list[wire.HeldVersion]:
+def ask_to_rejoin(database: EdgeDatabase, catalogs: Catalogs, dialer: Dialer) -> None:
+    """Report what the edge has. Raises the cluster's refusal until an operator has approved."""
+    with database.snapshot() as connection:
+        if halted := uplink.read(connection).halted:
+            # Another node may have gone on from its instances, whatever this store remembers.
+            raise Conflict(wire.REMOVED, halted)
+        node, held = nodes.find(connection, database.edge), _held_versions(connection)
+        report = wire.Rejoin(node, held, {}, **database.identity(connection))
+    # Each round brings the cluster one more package.
+    for _ in range(len(held) + 1):
+        reply = dialer.call("report", report, wire.RejoinReply)
+        if reply.terms:
+            with database.write() as connection:
+                _begin(connection, catalogs.current(connection)[1], reply.terms)
+                backlog.enforce(connection, database.max_backlog_bytes)
+            log.info("This edge rejoins its cluster, and uploads its state")
+            return
+        with database.read() as connection:
+            wanted = reply.missing or 0
+            report.archives = {wanted: deployments.package_of(connection, wanted)}
+    raise wire.damaged("the cluster keeps asking for packages")
+
+
+def go_on(database: EdgeDatabase, catalogs: Catalogs) -> None:
+    """Upload some more if it is rejoining, no faster than the link carries it."""
+    with database.read() as connection:
+        link = uplink.read(connection)
+    room = min(wire.BATCH_BYTES, database.max_backlog_bytes // 2)
+    if link.uploaded is not None and link.backlog <= room:
+        with database.update() as connection:
+            _advance(connection, catalogs.current(connection)[1])
+        database.outgoing.set()
+
+
+def _held_versions(connection: Connection) -> list[wire.HeldVersion]:
     """Oldest first, with the retired ones: the backup may have their instances as running."""
     rows = edge_copy.read_table(connection, "deployment", wire.DeploymentRow._fields)
     packages = {row[0]: wire.DeploymentRow(*row) for row in rows}
@@ -33,12 +74,12 @@ def held_versions(connection: Connection) -> list[wire.HeldVersion]:
     for row in sorted(map(wire.VersionRow._make, rows), key=lambda each: each.base):
         if row.deployment in packages:
             placed = placing.placements(connection, range(row.base, row.beyond))
-            nodes = {f.address: f.node for f in placed if f.node and row.state != "retired"}
-            held.append(wire.HeldVersion(row, packages[row.deployment], nodes))
+            holders = {f.address: f.node for f in placed if f.node and row.state != "retired"}
+            held.append(wire.HeldVersion(row, packages[row.deployment], holders))
     return held
 
 
-def begin(connection: Connection, catalog: Catalog, terms: wire.Terms) -> None:
+def _begin(connection: Connection, catalog: Catalog, terms: wire.Terms) -> None:
     """Take the cluster's numbers for everything, and start the upload."""
     assert catalog.edge
     name, hosted = uplink.read(connection).name, catalog.edge.hosted
@@ -62,7 +103,7 @@ def begin(connection: Connection, catalog: Catalog, terms: wire.Terms) -> None:
     uplink.update(connection, store=terms.store, received=0, view="", claims="[]", uploaded="")
 
 
-def advance(connection: Connection, catalog: Catalog) -> None:
+def _advance(connection: Connection, catalog: Catalog) -> None:
     """Append the next instances to the outbox, or else the end of the upload."""
     link = uplink.read(connection)
     assert link.uploaded is not None

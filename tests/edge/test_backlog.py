@@ -4,9 +4,11 @@ import pytest
 
 from bpmn_iot.client import Refused
 from bpmn_iot.connectors import load_devices
+from bpmn_iot.demo.devices import picture
 from bpmn_iot.edge import backlog
 from bpmn_iot_engine.streams import unit
 from edge.sites import NORTH, only_job, rows, split
+from support.devices import ScriptedDevice, body
 from support.laned import diagram, extension, flows, lane, node
 from support.servers import wait_until
 
@@ -164,6 +166,42 @@ def test_when_tokens_fill_it_only_what_can_cross_the_link_is_refused(site, probe
     wait_until(
         lambda: edge.http.post("/api/v1/instances", json={"process": "shared"}).json.get("id")
     )
+
+
+def test_a_pipeline_s_camera_does_not_use_the_reserve_up(site, probe):
+    with ScriptedDevice(body(picture(1), "image/png")) as camera:
+        settings = f'type="picture" address="{camera.url}" outputType="image"'
+        model = diagram(
+            node("startEvent", "in", extension('<iot:source device="probe"/>')),
+            node("serviceTask", "shot", extension(f"<iot:sensorTask {settings}/>")),
+            flows("in shot"),
+            settings="<iot:pipeline/>",
+        )
+        _, edge = site.join(model, SHARED, devices=probe, max_backlog_bytes=20_000)
+        cut(site)
+        fill(site)
+        before = site.link()["backlogBytes"]
+        push(edge, [1])
+        (loss,) = wait_until(lambda: edge.items("losses"))
+    assert (loss["kind"], loss["count"]) == ("attachment-not-relayed", 1)
+    assert rows(edge, "attachment") == 1 and site.link()["backlogBytes"] == before
+
+
+def test_a_start_timer_of_a_process_that_can_cross_waits_for_room(site):
+    model = split("start end", "start", node("startEvent", "start", CYCLE))
+    cloud, edge = site.join(model, max_backlog_bytes=5_000)
+    cut(site)
+    wait_until(lambda: site.link()["backlogBytes"] >= 5_000)
+    count = rows(edge, "instance")
+
+    def is_put_off():
+        with edge.server.database.read() as connection:
+            return connection.rows("SELECT due FROM timer")[0][0] > connection.now() + 0.1
+
+    wait_until(is_put_off)
+    assert rows(edge, "instance") == count
+    site.line.mend()
+    wait_until(lambda: rows(cloud, "instance") > count)
 
 
 def test_once_the_reserve_is_used_up_too_all_new_work_waits(site, probe, monkeypatch):

@@ -209,8 +209,22 @@ def test_a_version_that_replaced_the_backup_s_is_current_again(site):
     wait_until(lambda: cloud.placement() == edge.placement() == {"p:2:field:0": "edge"})
 
 
-@pytest.mark.parametrize("has_called", [True, False])
-@pytest.mark.parametrize("process", ["p", "other"])
+def test_a_version_that_the_cluster_has_retired_since_its_restore_runs_to_its_end(site):
+    site.cloud.deploy(UP)
+    site.back_up()
+    _, edge = site.join()
+    old = edge.start("up")
+    cloud = site.restore()
+    cloud.deploy(split("start job_new end", "start job_new", process="up"))
+    wait_until(lambda: "up:1:field:0" not in cloud.placement())
+    rejoin(site)
+    complete(edge, old)
+    complete(cloud, old, "job_far")
+    assert cloud.await_state(old)["version"] == 1
+    complete(edge, edge.start("up"), "job_new")
+
+
+@pytest.mark.parametrize(("process", "has_called"), [("p", True), ("p", False), ("other", False)])
 def test_versions_are_compared_by_digest(site, process, has_called):
     """The restored cluster would give another diagram the same number and addresses."""
     cloud, edge = site.join()
