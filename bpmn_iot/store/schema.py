@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from bpmn_iot.store import installation
+from bpmn_iot.store import installation, rekeying
 from bpmn_iot.store.database import Connection, StoreError
 from bpmn_iot_engine.router import ROUTER_ADDRESSES
 
@@ -465,4 +465,5 @@ def migrate(connection: Connection, version: int, types: Mapping[str, str]) -> N
         connection.rows(script.format_map(types))
     if _SECOND in MIGRATIONS[version:]:
         installation.create(connection)
+        rekeying.queue_moves(connection)
     connection.rows("UPDATE meta SET version = ?", (VERSION,))

@@ -208,6 +208,10 @@ class Recount(InstanceCommand):
     is_first: bool = False
 
 
+class RekeyWaits(InstanceCommand):
+    """From the store's migration: wait under keys whose no-break spaces are plain ones."""
+
+
 class Continue(InstanceCommand):
     effort: int = 0
 
@@ -462,6 +466,13 @@ class Withdraw(Tagged):
     silence: bool = False
 
 
+class RekeyBuffer(Tagged):
+    """From the store's migration: pass these messages on to the key with plain spaces."""
+
+    name: str
+    key: str
+
+
 class Recall(Tagged):
     """A new version of a sensor start event asks a router which firings wait there."""
 
@@ -636,6 +647,7 @@ Command = (
     | Retry
     | Supersede
     | Recount
+    | RekeyWaits
     | Continue
     | CompleteJob
     | FailJob
@@ -658,6 +670,7 @@ Command = (
     | Release
     | Withdraw
     | Recall
+    | RekeyBuffer
     | Waiting
     | Faults
     | TurnedAway

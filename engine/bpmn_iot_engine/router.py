@@ -22,6 +22,7 @@ from bpmn_iot_engine.commands import (
     Offer,
     Publish,
     Recall,
+    RekeyBuffer,
     Release,
     Return,
     Signal,
@@ -31,6 +32,7 @@ from bpmn_iot_engine.commands import (
     Withdraw,
 )
 from bpmn_iot_engine.errors import Full
+from bpmn_iot_engine.feel.written import with_plain_spaces
 from bpmn_iot_engine.firings import WaitingFirings
 from bpmn_iot_engine.holds import HeldKey
 from bpmn_iot_engine.queues import Mark, Queue, QueueLink, label
@@ -83,6 +85,8 @@ class Router:
             return self.channel(states, turn, name, key)
 
         match command:
+            case Publish(message=old) | Return(message=old) if not _is_plain(old.key):
+                _pass_on(command if type(command) is Publish else Publish(old), turn)
             case Publish(message=message):
                 return channel(message.name, message.key).publish(command)
             case Return(message=message):
@@ -99,6 +103,11 @@ class Router:
                 WaitingFirings(self.address, states, turn, command.name).report()
             case Release():
                 channel(command.name, command.key).release(command)
+                if not _is_plain(command.key):
+                    ended = replace(command, key=with_plain_spaces(command.key))
+                    turn.sends.append((router_for(ended.name, ended.key), ended))
+            case RekeyBuffer():
+                channel(command.name, command.key).rekey_buffer()
             case Broadcast():
                 return channel(command.name, command.key).broadcast_once(command)
             case FireTimer():
@@ -106,6 +115,18 @@ class Router:
             case _:
                 raise TypeError(f"a router cannot {command!r}")
         return None
+
+
+def _is_plain(key: str) -> bool:
+    """Only what state format 1 has stored, or an edge's backlog, has a no-break space in a key."""
+    return with_plain_spaces(key) == key
+
+
+def _pass_on(command: Publish, turn: Turn) -> None:
+    """It was accepted under its old key, so its sender cannot be refused."""
+    message = replace(command.message, key=with_plain_spaces(command.message.key))
+    moved = replace(command, message=message, from_model=True)
+    turn.sends.append((router_for(message.name, message.key), moved))
 
 
 def _count_expired(message: Message, turn: Turn) -> None:
@@ -194,6 +215,10 @@ class Channel:
             )
             self._keep(message, before=next(later, None))
         self._match()
+
+    def rekey_buffer(self) -> None:
+        while self.buffer:
+            _pass_on(Publish(self._take()), self.turn)
 
     def subscribe(self, command: Subscribe) -> None:
         # An edge that rejoins says again what it waits for.

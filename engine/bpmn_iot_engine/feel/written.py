@@ -17,8 +17,8 @@ NOT_FINITE = re.compile(r"[+-]?(?:nan|inf(?:inity)?)", re.IGNORECASE)
 _FLOAT_DIGITS = 16
 _SCIENTIFIC = re.compile(r"\.[0-9]*[eE]|[eE][+-]")
 _LONG_AND_WHOLE = re.compile(r"[+-]?[0-9]{16,34}\.0*")
-_NO_BREAK_SPACES = "\u00a0\u2007\u202f"
-_AS_SPACES = str.maketrans(dict.fromkeys(_NO_BREAK_SPACES, " "))
+NO_BREAK_SPACES = "\u00a0\u2007\u202f"
+_AS_SPACES = str.maketrans(dict.fromkeys(NO_BREAK_SPACES, " "))
 
 
 class Written:
@@ -87,4 +87,4 @@ def written_text(value: str | int | float) -> str:
 
 def with_plain_spaces(key: str) -> str:
     """Spreadsheets and web pages put in no-break spaces, which nobody can tell from others."""
-    return key if key.isascii() else key.strip(_NO_BREAK_SPACES).translate(_AS_SPACES)
+    return key if key.isascii() else key.strip(NO_BREAK_SPACES).translate(_AS_SPACES)

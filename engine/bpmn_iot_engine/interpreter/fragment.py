@@ -46,6 +46,10 @@ class Fragment:
             if state := states.get(command.instance):
                 return _REPLIES[state.status]
             return self._create(states, command, turn)
+        if type(command) is c.RekeyWaits:
+            if state := states.get(command.instance):
+                waits.rekey(self._begin(state, turn))
+            return None
         if type(command) is c.Recount:
             self._recount(states, command, turn)
             return None

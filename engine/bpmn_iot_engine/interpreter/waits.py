@@ -106,12 +106,34 @@ def subscribe(run: Run) -> None:
     run.armed.clear()
 
 
+def rekey(run: Run) -> None:
+    """Move the waits that state format 1 has under a key with a no-break space."""
+    version = run.state.version
+    for wait in run.state.waits.values():
+        if all(key.isascii() for key in wait.channels):
+            continue
+        definition = definition_of(run, wait)
+        assert isinstance(definition, MessageEvent | SignalEvent)
+        name, subscriber = definition.name, _subscriber(run, wait)
+        prefix = source_channel(version, "") if isinstance(definition, SignalEvent) else ""
+        plain = tuple(prefix + with_plain_spaces(key.removeprefix(prefix)) for key in wait.channels)
+        for old, new in zip(wait.channels, plain, strict=True):
+            if old != new:
+                run.send(router_for(name, old), Unsubscribe(name, old, subscriber, abandoned=True))
+                run.send(router_for(name, new), Subscribe(name, new, subscriber))
+        wait.channels = tuple(dict.fromkeys(plain))
+
+
+def _subscriber(run: Run, wait: Wait) -> Subscriber:
+    return Subscriber(run.state.header.id, run.fragment.address, wait.key)
+
+
 def _tell_routers(
     run: Run, wait: Wait, command: type[Subscribe | Unsubscribe], used: str | None = None
 ) -> None:
     definition = definition_of(run, wait)
     assert isinstance(definition, MessageEvent | SignalEvent)
-    subscriber = Subscriber(run.state.header.id, run.fragment.address, wait.key)
+    subscriber = _subscriber(run, wait)
     for key in [key for key in wait.channels if key != used] if wait.channels else [None]:
         run.send(router_for(definition.name, key), command(definition.name, key, subscriber))
 
