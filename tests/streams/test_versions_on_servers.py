@@ -197,3 +197,24 @@ def test_a_set_point_of_the_old_version_never_lands_after_one_of_the_new(tmp_pat
         await_only(server, 2)
         wait_until(lambda: valve.requests[-1].json == 100)
         assert list(dict.fromkeys(each.json for each in valve.requests)) == [*range(8), 100]
+
+
+def test_the_edge_that_is_assigned_a_lane_goes_on_from_what_the_removed_one_had_relayed(
+    tmp_path, results
+):
+    with Site(tmp_path, tmp_path / "cloud.db") as site:
+        cloud, edge = site.join(summing(results, "one"), devices=PUSHED)
+        push(edge, 0, 5)
+        wait_until(lambda: cloud.client.get("pipelines", "p")["received"] == 5)
+        edge.stop()
+        site.await_loss()
+        cloud.deploy(summing(results, "two"))
+        spare = site.other_edge("spare", devices=PUSHED)
+        wait_until(lambda: "spare" in cloud.available())
+        cloud.client.delete("nodes", "edge")
+        assert cloud.items("fragments")[-1]["reason"].startswith("it was on the edge edge")
+        cloud.client.post("fragments", "p", "assign", lane="p", node="spare")
+        await_only(cloud, 2)
+        wait_until(lambda: column(spare.items("fragments"), "node") == ["spare"])
+        push(spare, 5, 10)
+        expect_sums(results, 10)
