@@ -165,6 +165,13 @@ def test_a_time_that_the_clock_vouches_for_closes_a_window_at_once():
         assert column(found, "n") == [1]
 
 
+def test_a_run_of_rows_from_the_future_costs_no_later_window():
+    readings = rows([*range(0, 90, 10), YEARS, YEARS + 10, *range(90, 240, 10)])
+    with deployed(chain(MINUTES)) as engine:
+        found = engine.feed("in", readings)
+        assert (column(found, "n"), figures(engine, "t0").late) == ([6, 3, 2, 6, 6], 3)
+
+
 def test_a_key_whose_clock_is_put_right_goes_on():
     with deployed(chain(MINUTES)) as engine:
         found = collected(engine)

@@ -122,10 +122,10 @@ class KeyedOperator(Operator, Generic[E]):
             row.is_retired = False
             context.state.retired -= 1
         else:
-            row = KeyRow(self.entry_type(key))
+            new: Any = self.entry_type(key)
+            row = KeyRow(new)
         self._admit(row, context)
-        entry = context.entries[key] = row.entry
-        return entry
+        return self.find(key, context)
 
     def _admit(self, row: KeyRow, context: Context) -> None:
         context.states[_row_name(row.entry.key, context)] = row

@@ -91,6 +91,8 @@ class Panes(Entry):
     # A time that waits to be borne out, and its sample unless its windows were closed meanwhile.
     doubted: int | None = None
     waiting: Sample | None = None
+    # Its first window that was never open before its last jump ahead, in case that was wrong.
+    before_jump: int | None = None
     # The end of its oldest open window, if it is filed by that.
     end: int | None = None
     # The window before which all would be closed but for a lagging key, and `listened` since when.

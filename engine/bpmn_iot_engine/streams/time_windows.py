@@ -93,8 +93,7 @@ class TimeWindow(WindowOperator[Panes]):
             if not self.was_corrected(entry.newest, time, context):
                 self._add(entry, sample, context)
                 return []
-            results = self._close_all(entry, context)
-            entry.first, entry.newest, entry.doubted = None, TIMES.start, None
+            results = self._start_over(entry, time, context)
         if entry.doubted is not None:
             results += self._judge(entry, entry.doubted, time, context)
         if not self._is_trusted(entry, time, context):
@@ -107,6 +106,17 @@ class TimeWindow(WindowOperator[Panes]):
             entry.since = max(self.grid.pane_start(pane), self.grid.end(entry.first - 1))
             entry.until = min(self.grid.pane_start(pane + 1), end + self.lateness)
         return results
+
+    def _start_over(self, entry: Panes, time: int, context: Context) -> list[Item]:
+        """The key's clock has been put right. Emit what it dated in the future, and go back."""
+        results, first = self._close_all(entry, context), entry.before_jump
+        is_past = first is not None and self.grid.start(first) <= time + self.size
+        entry.first, entry.newest, entry.doubted = first if is_past else None, TIMES.start, None
+        return results
+
+    def _first_unused(self, entry: Panes) -> int | None:
+        """The first window after all that are closed or have records."""
+        return self.grid.last_with(max(entry.panes)) + 1 if entry.panes else entry.first
 
     def _is_trusted(self, entry: Panes, time: int, context: Context) -> bool:
         skew = self.timing.skew
@@ -127,6 +137,8 @@ class TimeWindow(WindowOperator[Panes]):
                 entry.newest = doubted
                 self._close(entry, self.grid.last_with(pane) + 1, context)
         elif is_near:
+            if entry.newest <= context.now + self.timing.grace:
+                entry.before_jump = self._first_unused(entry)
             results = self._advance(entry, doubted, context) if lead <= 0 else []
             self._add(entry, sample, context)
         else:
@@ -188,7 +200,7 @@ class TimeWindow(WindowOperator[Panes]):
 
     def _close_all(self, entry: Panes, context: Context) -> list[Item]:
         """A doubted record gets its windows, but does not make the key's later records late."""
-        first = self.grid.last_with(max(entry.panes)) + 1 if entry.panes else entry.first
+        first = self._first_unused(entry)
         if sample := entry.waiting:
             entry.waiting = None
             self._add(entry, sample, context)

@@ -10,7 +10,7 @@ from typing import Any, Generic
 
 from bpmn_iot_engine.streams.columns import field_name
 from bpmn_iot_engine.streams.context import SECOND, Context, Items, micros, moment
-from bpmn_iot_engine.streams.keys import E, KeyedOperator
+from bpmn_iot_engine.streams.keys import DAY, E, KeyedOperator
 from bpmn_iot_engine.streams.model import Extent, Window
 from bpmn_iot_engine.streams.outputs import Outputs
 from bpmn_iot_engine.streams.state import Entry, Sample, Summary
@@ -56,8 +56,10 @@ class WindowOperator(KeyedOperator[E], Generic[E]):
 
     def was_corrected(self, newest: int, time: int, context: Context) -> bool:
         """Whether a key's times were in the future, and this one is right again."""
-        ahead = newest - context.now
-        return ahead > max(self.timing.grace, _ADJUSTMENT) and self.is_present(time, context)
+        grace = self.timing.grace
+        if newest - context.now <= max(grace, _ADJUSTMENT) or time > context.now + grace:
+            return False
+        return self.is_present(time, context) or newest - time > DAY
 
     def drop_ahead(self, time: int, context: Context) -> None:
         context.counters.dropped += 1
