@@ -5,9 +5,6 @@ no device. Its instances are left to wait for a node.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
-
-from msgspec import DecodeError
 
 from bpmn_iot.runtime.batch import Batch
 from bpmn_iot.runtime.ids import id_source
@@ -16,8 +13,6 @@ from bpmn_iot.runtime.losses import LossLog
 from bpmn_iot.store import succession, work
 from bpmn_iot.store.database import Database
 from bpmn_iot.store.deployments import Catalogs
-from bpmn_iot_engine import codec
-from bpmn_iot_engine.commands import Replaced
 
 LETTERS_PER_COMMIT = 8
 COMMITS_AT_A_TIME = 5
@@ -45,13 +40,6 @@ class StrandedLanes:
 
 
 def _open(batch: Batch, letters: list[work.Letter]) -> None:
-    open_letters(batch, [each._replace(body=_marked(each.body)) for each in letters])
+    batch.turn.is_stranded = True
+    open_letters(batch, letters)
     batch.deliver(())
-
-
-def _marked(body: bytes) -> bytes:
-    # A damaged one is set aside when it is opened.
-    with suppress(DecodeError):
-        if type(command := codec.commands.decode(body)) is Replaced:
-            return codec.encode(Replaced(command.heirs, is_stranded=True))
-    return body

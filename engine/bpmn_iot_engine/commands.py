@@ -564,8 +564,6 @@ class Replaced(StreamCommand):
 
     # Its unchanged stages, each with the address at which the new version has it.
     heirs: dict[str, int] = {}
-    # No node can run the lane, so its calls to devices may never end.
-    is_stranded: bool = False
 
 
 class Inherit(StreamCommand):

@@ -80,6 +80,8 @@ class Turn(Struct, gc=False):
     new_id: Callable[[], str]
     # What the clock has lately jumped over.
     jump: Jump = NO_JUMP
+    # No node can run the lanes that are stepped, so their devices and functions are out of reach.
+    is_stranded: bool = False
 
     sends: list[tuple[int, Command]] = []
     history: list[HistoryChunk] = []

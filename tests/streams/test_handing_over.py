@@ -31,6 +31,7 @@ class Versions:
         self.versions, self.now = [], 100.0
         self.rows, self.mail = defaultdict(dict), defaultdict(deque)
         self.out, self.lost, self.timers = [], Counter(), {}
+        self.stranded = set()
         self.deploy(diagram)
 
     def deploy(self, diagram):
@@ -49,6 +50,7 @@ class Versions:
     def step(self, address, command):
         """From rows that were stored, as after a crash."""
         turn = Turn(Catalog(self.versions, self.versions[-1:]), self.now, str)
+        turn.is_stranded = address in self.stranded
         rows = {key: codec.states.decode(body) for key, body in self.rows[address].items()}
         command = codec.commands.decode(codec.encode(command))
         reply = turn.catalog.unit(address).step(rows, command, turn)
@@ -251,3 +253,15 @@ def test_a_state_that_was_lost_on_its_way_is_counted_and_not_waited_for(afterwar
     assert sums(net.out) == sums_of_one_version(12)
     assert net.lost[("state-discarded", "p/t1")] == 1
     assert not net.busy()
+
+
+def test_a_lane_without_a_node_keeps_the_records_for_a_function_that_is_not_at_hand():
+    net = Versions(chain(iot("operator", name="uninstalled"), time=None))
+    old = net.address("in")
+    net.stranded.add(old)
+    net.feed(numbered(0, 3))
+    net.deploy(chain(time=None))
+    net.settle()
+    net.feed(numbered(3, 4))
+    assert column(net.out) == [3]
+    assert net.overview(old).stages["t0"].buffered == 3 and not net.lost

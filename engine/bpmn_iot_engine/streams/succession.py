@@ -66,7 +66,7 @@ class Departure:
             departure._letter(stages[name]).states[name] = -1, b""
         state.flows = [f for name in state.heirs for f in inheritance.flows_into(stages[name])]
         state.done = []
-        state.is_stranded |= command.is_stranded
+        state.is_stranded |= step.turn.is_stranded
         return departure
 
     def has_stopped(self, stage: Stage) -> bool:

@@ -26,7 +26,7 @@ from bpmn_iot_engine.streams.context import Context, Items
 from bpmn_iot_engine.streams.dataflow import Stage
 from bpmn_iot_engine.streams.ends import BACKLOG_IN_TRANSIT, Call, Crossing, Inlet, Outlet
 from bpmn_iot_engine.streams.joins import as_first
-from bpmn_iot_engine.streams.operators import assigned
+from bpmn_iot_engine.streams.operators import Custom, assigned
 from bpmn_iot_engine.streams.routing import routes
 from bpmn_iot_engine.streams.sources import Source
 from bpmn_iot_engine.streams.state import (
@@ -326,6 +326,8 @@ class Step:
         return taken
 
     def _allowance(self, stage: Stage, count: int, state: StageState) -> int:
+        if self.turn.is_stranded and isinstance(stage.operator, Custom):
+            return 0
         edge = self.turn.catalog.edge
         if edge and self.unit.uses_backlog(stage, self.turn.catalog):
             count = min(count, BACKLOG_IN_TRANSIT - state.outstanding) if edge.online else 0
