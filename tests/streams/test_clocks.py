@@ -6,8 +6,11 @@ from collections import Counter
 import pytest
 from click.testing import CliRunner
 
+from bpmn_iot import Engine
 from bpmn_iot.cli import main
 from bpmn_iot_engine.commands import Attach, Ingest
+from bpmn_iot_engine.streams.state import overview_key
+from support.brokers import Mosquitto
 from support.pipelines import (
     chain,
     column,
@@ -17,11 +20,13 @@ from support.pipelines import (
     flows,
     iot,
     lanes,
+    package,
     pipeline,
     results,
     source,
     task,
 )
+from support.servers import wait_until
 
 COUNT = {"n": "count()"}
 YEARS = 10 * 365 * 86_400
@@ -226,6 +231,30 @@ def test_merged_sources_must_all_have_listened(split):
         live(engine, rows([1], "y"), "b")
         engine.advance(361)
         assert totals(found) == {"x": 1, "y": 2}
+
+
+def test_a_source_listens_only_while_its_broker_is_there(tmp_path):
+    with Mosquitto(tmp_path) as broker, Engine() as engine:
+        engine.deploy(package(chain(MINUTES, device=None, address=broker.address, path="t")))
+        (address,) = engine._backend.catalog().streams
+
+        def listens():
+            overview = engine._streams.state(address, overview_key(address))
+            return overview and overview.stages["in"].listening_since is not None
+
+        wait_until(listens)
+        broker.kill()
+        wait_until(lambda: not listens())
+        broker.start()
+        wait_until(listens)
+
+
+def test_a_silent_key_s_window_closes_on_a_real_clock():
+    with Engine() as engine:
+        found = collected(engine)
+        engine.deploy(package(chain(iot("window", COUNT, size="PT0.1S"), maxSkew="PT0.2S")))
+        engine.feed("in", rows([5, 5]), end=False)
+        wait_until(lambda: column(found, "n") == [2])
 
 
 def test_a_replay_s_clock_closes_no_window_of_another_pipeline():

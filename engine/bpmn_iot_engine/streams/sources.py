@@ -44,7 +44,8 @@ class Source(Operator):
             return Zipped(range(first, first + len(readings)), readings)
         values = column(self.settings.time, Zipped(range(len(readings)), readings), context)
         latest = TIMES.stop if replay else context.now + self._skew
-        if times := reading_times.epoch_times(values, self.settings.time_format, latest):
+        time_format = self.settings.time_format
+        if len(values) > 2 and (times := reading_times.epoch_times(values, time_format, latest)):
             return Zipped(times, readings)
         items, before, now = [], context.state.cadence, None if replay else context.now
         for found, reading in zip(values, readings, strict=True):

@@ -82,7 +82,7 @@ class StartTrigger(Trigger):
             context.state.began = context.turn.now
 
     def process(self, items: Items, context: Context) -> Items:
-        items, keys = keyed(self.key, items, context)
+        items, keys = self.keyed(items, context)
         latched = []
         if context.state.keys:
             latched = [key for key in dict.fromkeys(keys) if self.find(key, context)]
@@ -113,7 +113,7 @@ class StartSilence(Silence):
 
     def process(self, items: Items, context: Context) -> Items:
         """A key without a running timer is new, or this or an old version has reported it."""
-        items, keys = keyed(self.key, items, context)
+        items, keys = self.keyed(items, context)
         unknown = [key for key in dict.fromkeys(keys) if not self.find(key, context)]
         self._start.withdraw(unknown, context, silence=True)
         return super().process(items, context)
