@@ -1,32 +1,62 @@
-"""Inflict faults on a cluster under load, and check that nothing is lost or doubled."""
+"""Inflict faults on a cluster, an edge and a plant under load, and check their invariants."""
 
 import argparse
+import signal
 import sys
 import tempfile
 import time
 
-from chaos.rig import Rig, schedule
+from chaos.clients import PATIENCE
+from chaos.faults import FAULTS, Faults, schedule
+from chaos.inspection import Inspector
+from chaos.plant_checker import EXPIRED, FAILED
+from chaos.rig import BREAKABLE, Rig
 
 cli = argparse.ArgumentParser(prog="python -m chaos", description=__doc__)
 cli.add_argument("--faults", type=int, default=100)
 cli.add_argument("--seed", type=int, default=1)
-cli.add_argument("--pause", type=float, default=0.15, help="seconds that a client rests")
+cli.add_argument("--pause", type=float, default=0.4, help="seconds that a client rests")
+cli.add_argument(
+    "--patience", type=float, default=PATIENCE, help="seconds that a quiet point waits for the work"
+)
+cli.add_argument("--skip", nargs="+", default=[], choices=FAULTS, help="leave these faults out")
+cli.add_argument(
+    "--break", nargs="+", default=[], choices=BREAKABLE, dest="broken", help="make the nodes do so"
+)
 options = cli.parse_args()
 folder, began = tempfile.mkdtemp(prefix="bpmn-iot-chaos-"), time.monotonic()
-print(f"Seed {options.seed}. The servers' logs are in {folder}.")
+print(f"Seed {options.seed}. The nodes' logs are in {folder}.")
+# So that it also stops what it has started when it is terminated.
+signal.signal(signal.SIGTERM, signal.default_int_handler)
 
-with Rig(folder, options.seed, pause=options.pause) as rig:
-    for number, fault in enumerate(schedule(options.faults, options.seed), 1):
-        print(f"{time.monotonic() - began:5.0f} s  {number:3}  {fault}", flush=True)
-        rig.inflict(fault)
-    instances, violations = rig.verdict()
 
-told = rig.load.told
+def say(text):
+    print(f"{time.strftime('%T')} {time.monotonic() - began:5.0f} s  {text}\n", end="", flush=True)
+
+
+with Rig(folder, options.seed, options.broken, options.pause) as rig:
+    faults = Faults(rig, lambda fault: say(f"{faults.inflicted.total():4}  {fault}"))
+    inspector = Inspector(rig, faults, options.patience, lambda each: say(f"VIOLATION {each}"))
+    for some in schedule(options.faults, options.seed):
+        faults.inflict_round([each for each in some if each not in options.skip])
+        say("A quiet point begins.")
+        inspector.inspect()
+        say(f"It has ended. Violations so far: {len(inspector.violations)}.")
+
+told, load, totals = rig.tokens.told, rig.load, inspector.totals
+orders = sum(bool(order.time) for orders in load.orders.values() for order in orders)
+alarms = sum(fridge.episode for fridges in load.fridges.values() for fridge in fridges)
+readings = sum(len(meter.acknowledged) for meter in load.meters.values())
 print(
-    *violations,
-    f"{options.faults} faults in {time.monotonic() - began:.0f} s, {instances} instances. "
-    f"Acknowledged: {len(told.starts)} starts, {len(told.answers)} answers to jobs, "
-    f"{sum(map(len, told.notes.values()))} changes of variables. Violations: {len(violations)}.",
+    *(f"{faults.inflicted[fault]:6}  {fault}" for fault in FAULTS),
+    f"Tokens: {len(told.starts):,} starts, {len(told.answers):,} answers to jobs and "
+    f"{len(told.notes):,} changes of variables were acknowledged.",
+    f"Valves: {len(load.orders):,}, with {orders:,} orders. At quiet points, {totals[EXPIRED]:,} "
+    f"were shown as expired and {totals[FAILED]:,} as failed.",
+    f"Alarms: {alarms:,}. At quiet points, {totals['waiting']:,} were shown as waiting.",
+    f"Readings: {readings:,} were acknowledged, and {totals['counted']:,} losses counted.",
+    f"Result: {faults.inflicted.total():,} faults in {time.monotonic() - began:,.0f} s, "
+    f"seed {options.seed}, {len(inspector.violations):,} violations.",
     sep="\n",
 )
-sys.exit(bool(violations))
+sys.exit(bool(inspector.violations))

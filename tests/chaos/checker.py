@@ -1,12 +1,16 @@
-"""Compares what clients were told with what happened. It imports nothing of the product."""
+"""The invariants of tokens: what clients were told, against what happened.
+
+It imports nothing of the product.
+"""
 
 from collections import Counter
+from dataclasses import dataclass, field
 
 # The database itself notes each step that a server writes for a fragment that is not its own.
 # Anyone may write an instance's first row, but only the owner changes one or consumes a letter.
 AUDIT = """
-CREATE TABLE public.stale_write (writer text, owner text, address integer);
-CREATE FUNCTION public.audit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+CREATE TABLE IF NOT EXISTS public.stale_write (writer text, owner text, address integer);
+CREATE OR REPLACE FUNCTION public.audit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
     INSERT INTO public.stale_write SELECT current_setting('application_name'), node, address
     FROM bpmn_iot.fragment
     WHERE address = OLD.address AND node IS DISTINCT FROM current_setting('application_name');
@@ -19,33 +23,53 @@ CREATE TRIGGER audit AFTER DELETE ON bpmn_iot.inbox FOR EACH ROW EXECUTE FUNCTIO
 STALE_WRITES = "SELECT writer, owner, address FROM public.stale_write"
 
 
-def violations(told, instances, steps, stale_writes):
-    """`told` has the acknowledged `starts` (number to id), `answers` (id to the workers' marks
-    that were accepted) and `notes` (id to variables set). `instances` is all that exist, by id."""
+@dataclass
+class Told:
+    """Each acknowledgement: its time, its instance, and the start's number, the worker's mark or
+    the name of the variable that was set."""
+
+    starts: list = field(default_factory=list)
+    answers: list = field(default_factory=list)
+    notes: list = field(default_factory=list)
+
+
+def is_rolled_back(acknowledged, restores):
+    """A restore may lose what the cluster acknowledged between its backup and itself."""
+    return any(backed_up <= acknowledged <= restored for backed_up, restored in restores)
+
+
+def violations(told, instances, steps, stale_writes, restores=()):
+    """`instances` is all that exist, by id."""
     found = [
         f"stale write: {writer} wrote to fragment {address} of {owner}"
         for writer, owner, address in sorted(set(stale_writes), key=str)
     ]
-    for number, identifier in told.starts.items():
-        if instances.get(identifier, {}).get("variables", {}).get("number") != number:
+
+    def binding(acknowledgements):
+        for time, identifier, what in [*acknowledgements]:
+            if not is_rolled_back(time, restores):
+                yield identifier, what, instances.get(identifier, {}).get("variables", {})
+
+    for identifier, number, variables in binding(told.starts):
+        if variables.get("number") != number:
             found.append(f"lost start: {number} was acknowledged as {identifier}")
     numbers = Counter(each["variables"].get("number") for each in instances.values())
     found += [f"doubled start: {number}" for number, count in numbers.items() if count > 1]
     for identifier, instance in instances.items():
-        found += [f"{what} in {identifier}" for what in _faults(told, identifier, instance, steps)]
+        found += [f"{what} in {identifier}" for what in _faults(instance, steps)]
+    # Two accepted answers to one job cannot both be the one that was kept.
+    for identifier, mark, variables in binding(told.answers):
+        if variables.get("mark") != mark:
+            found.append(f"lost answer: {mark} in {identifier}")
+    for identifier, name, variables in binding(told.notes):
+        if name not in variables:
+            found.append(f"lost variable: {name} in {identifier}")
     return found
 
 
-def _faults(told, identifier, instance, steps):
-    runs, variables = Counter(instance["completed"]), instance["variables"]
+def _faults(instance, steps):
+    runs = Counter(instance["completed"])
     if instance["state"] != "COMPLETED" or instance["incidents"]:
         yield f"unfinished: {instance['state']} {instance['incidents']}"
     yield from (f"lost step: {step}" for step in steps if not runs[step])
     yield from (f"doubled step: {step}" for step, count in runs.items() if count > 1)
-    # Two accepted answers to one job cannot both be the one that was kept.
-    for mark in told.answers.get(identifier, ()):
-        if variables.get("mark") != mark:
-            yield f"lost answer: {mark}"
-    for name in told.notes.get(identifier, ()):
-        if name not in variables:
-            yield f"lost variable: {name}"

@@ -1,36 +1,48 @@
-"""Three servers, a primary with a synchronous standby, and the faults that can befall them.
-
-Every fault waits for its effect and then for the recovery, however long the machine takes.
-"""
+"""What the chaos test runs, all on loopback: three servers on a primary with a synchronous standby,
+an edge, a broker, a plant, and the clients that keep them busy."""
 
 import os
-import random
-import signal
+import struct
 import sys
-import time
 from contextlib import ExitStack, suppress
+from itertools import count
 from pathlib import Path
 
-import psutil
 import psycopg
 
 from chaos import checker
-from chaos.load import PROCESSES, STEPS, Load, model
+from chaos.clients import PATIENCE, Clients
+from chaos.diagrams import ALARMS, CLUSTER, EDGE, METERS, PLANT_PROCESSES, devices_file, plant_model
+from chaos.load import PROCESSES, TokenLoad, model
+from chaos.plant import Plant
+from chaos.plant_load import PlantLoad
+from support.brokers import Mosquitto
 from support.postgres import Postgres, url_of
 from support.proxy import Proxy
-from support.servers import ServerProcess, wait_until
+from support.servers import ServerProcess, unused_port, wait_until
 
 HEARTBEAT_TIMEOUT = 1
-PATIENCE = 120
-FAULTS = (
-    "kill",
-    "freeze",
-    "freeze_before_commit",
-    "freeze_in_transaction",
-    "cut",
-    "restart_database",
-    "promote_standby",
+SERVERS = ("a", "b", "c")
+# The rules that the handles can make the nodes break.
+BREAKABLE = ("fencing", "order", "waiting", "counting")
+
+# While the sequence stands at 1, the database answers writes as it does on a full disk.
+_FULL_DISK = """
+CREATE SEQUENCE IF NOT EXISTS public.disk_is_full MINVALUE 0;
+CREATE OR REPLACE FUNCTION public.need_room() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    IF (SELECT last_value FROM public.disk_is_full) = 1 THEN
+        PERFORM nextval('public.refused_writes');
+        RAISE disk_full USING MESSAGE = 'could not extend file: No space left on device';
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE SEQUENCE IF NOT EXISTS public.refused_writes;
+""" + "".join(
+    f"CREATE TRIGGER room BEFORE INSERT OR UPDATE ON bpmn_iot.{table} "
+    "EXECUTE FUNCTION public.need_room();"
+    for table in ("state", "history", "instance", "inbox", "job")
 )
+TRIGGERS = checker.AUDIT + _FULL_DISK
 
 
 def until(holds, what):
@@ -38,142 +50,115 @@ def until(holds, what):
 
 
 class Rig:
-    def __init__(self, folder, seed, fenced=True, pause=0.2):
-        self._folder, self._seed, self._fenced, self._pause = folder, seed, fenced, pause
-        self._random = random.Random(seed)
+    def __init__(self, folder, seed, broken=(), pause=0.4):
+        self.folder, self.seed, self._broken, self._pause = Path(folder), seed, broken, pause
+        self.nodes, self.lines, self._editions = {}, {}, count(1)
+        # When each backup began, and when it had been restored.
+        self.restores = []
 
     def __enter__(self):
-        with ExitStack() as stack:
-            self._primary = stack.enter_context(Postgres())
-            self._standby = stack.enter_context(Postgres(follow=self._primary))
-            self._primary.wait_for_standbys()
-            self._stack, self._lines, self.servers = stack, {}, {}
-            for name in "abc":
-                self._launch(name)
-            for server in self.servers.values():
-                server.ready()
-            self._primary.sql(checker.AUDIT)
-            for process in PROCESSES:
-                until(lambda p=process: self.servers["a"].deploy(model(p)), "it is deployed")
-            self.load = stack.enter_context(Load(self._urls, self._seed, self._pause))
-            self._stack = stack.pop_all()
+        with ExitStack() as self._stack:
+            enter = self._stack.enter_context
+            self.primary = enter(Postgres())
+            self.standby = enter(Postgres(follow=self.primary))
+            self.primary.wait_for_standbys()
+            self.plant, self.broker = enter(Plant(self.seed)), enter(Mosquitto(self.folder))
+            self._launch_nodes()
+            self.primary.sql(TRIGGERS)
+            self.edge, self.witness = self.nodes[EDGE], self.nodes[SERVERS[0]]
+            until(lambda: EDGE in self.witness.available(), "the edge has joined")
+            for process in (*PROCESSES, *PLANT_PROCESSES):
+                self.deploy(process)
+            urls = {CLUSTER: [self.nodes[name].url for name in SERVERS], EDGE: [self.edge.url]}
+            self.clients = enter(Clients(urls, self.seed))
+            self.load = PlantLoad(self.clients, self.broker.port)
+            self._await_sources()
+            self.load.start_meters()
+            self.load.start(self._pause)
+            self.tokens = TokenLoad(self.clients, self._pause)
+            # Killing the nodes first ends the clients' calls.
+            self._stack.callback(self._kill_nodes)
+            self._stack = self._stack.pop_all()
         return self
 
     def __exit__(self, *_):
         self._stack.close()
 
-    def _urls(self):
-        return [server.url for server in self.servers.values()]
+    def _kill_nodes(self):
+        for node in self.nodes.values():
+            node.kill()
 
-    def _launch(self, name):
-        databases = (self._primary, self._standby)
-        lines = self._lines[name] = [self._stack.enter_context(Proxy(d.port)) for d in databases]
-        store = f"{url_of([line.port for line in lines])}?application_name={name}"
-        arguments = ["--store", store, "--name", name, "--listen", "127.0.0.1:0"]
-        arguments += ["--heartbeat-timeout", HEARTBEAT_TIMEOUT]
+    def _launch_nodes(self):
+        ports = {name: unused_port() for name in (*SERVERS, EDGE)}
+        for name in SERVERS:
+            lines = self._lay_lines(name, [self.primary.port, self.standby.port])
+            store = f"{url_of([line.port for line in lines])}?application_name={name}"
+            self._launch(name, CLUSTER, ports[name], "--store", store)
+        lines = self._lay_lines(EDGE, [ports[name] for name in SERVERS])
+        upstream = ",".join(f"http://127.0.0.1:{line.port}" for line in lines)
+        self._launch(EDGE, EDGE, ports[EDGE], "--store", "edge.db", "--upstream", upstream)
+        for node in self.nodes.values():
+            node.ready()
+
+    def _lay_lines(self, name, ports):
+        self.lines[name] = [self._stack.enter_context(Proxy(port)) for port in ports]
+        return self.lines[name]
+
+    def _launch(self, name, side, port, *options):
+        devices = self.folder / f"{name}.toml"
+        devices.write_text(devices_file(side, self.plant.url, self.broker.address))
+        arguments = ["--name", name, "--listen", f"127.0.0.1:{port}", "--devices", devices]
+        arguments += ["--heartbeat-timeout", HEARTBEAT_TIMEOUT, *options]
+        (self.folder / f"{name}.clock").write_bytes(struct.pack("d", 0))
         folders = [Path(__file__).with_name("handles"), *sys.path]
-        variables = {"PYTHONPATH": os.pathsep.join(map(str, folders))}
-        variables["UNFENCED"] = "" if self._fenced else "1"
-        server = ServerProcess(self._folder, name, arguments, **variables)
-        self.servers[name] = server
-        self._stack.callback(server.kill)
+        self.nodes[name] = ServerProcess(
+            self.folder,
+            name,
+            arguments,
+            PYTHONPATH=os.pathsep.join(map(str, folders)),
+            # Nodes start again and again, and compiling is most of what that costs.
+            PYTHONDONTWRITEBYTECODE="",
+            BROKEN=" ".join(self._broken),
+            CLOCK_OFFSET=str(self.folder / f"{name}.clock"),
+        )
+        self._stack.callback(self.nodes[name].kill)
 
-    def _sql(self, statement, values=None):
-        with suppress(psycopg.OperationalError):
-            return self._primary.sql(statement, values)
-        return None
+    def _await_sources(self):
+        """A broker keeps messages only for a source that has subscribed before."""
+        probe = {"fridge": "probe", "warm": False, "meter": "probe", "number": 0, "weight": 0}
 
-    def inflict(self, fault):
-        victim = self.servers[self._random.choice("abc")]
-        # Decided up front, so that the seed alone fixes the course of a run.
-        brief, moment = self._random.random() < 0.25, self._random.random()
-        self._recover(victim)
-        time.sleep(moment / 2)
-        getattr(self, fault)(victim, brief)
+        def hears(process, side):
+            self.load.send(process, probe | {"time": 0})
+            return self.node_of(side).client.get("pipelines", process)["received"]
 
-    def _recover(self, victim):
-        """All are up, work gets done, and the victim has something to lose."""
-        everyone = "SELECT 1 FROM bpmn_iot.node HAVING every(state = 'AVAILABLE')"
-        # Whatever probation it has earned is cut short, as an operator would.
-        excuse = "UPDATE bpmn_iot.node SET comebacks = 0, came_back = 0 WHERE probation = 1"
-        hosts = "SELECT 1 FROM bpmn_iot.fragment WHERE node = %s AND address > 0"
-        until(lambda: self._sql(everyone), "all servers are available")
-        until(lambda: self._sql(excuse) or self._sql(hosts, [victim.name]), "it hosts a fragment")
-        before = len(self.load.told.starts)
-        until(lambda: len(self.load.told.starts) > before, "starts are acknowledged")
+        for process, (side, _) in (ALARMS | METERS).items():
+            until(lambda p=process, s=side: hears(p, s), f"{process} hears its sensor")
 
-    def _outage(self, victim, brief):
-        """Shorter than the heartbeat timeout, or until the others have taken over."""
-        lost = "SELECT 1 FROM bpmn_iot.node WHERE name = %s AND state = 'UNAVAILABLE'"
-        if brief:
-            time.sleep(HEARTBEAT_TIMEOUT / 2)
-        else:
-            until(lambda: self._sql(lost, [victim.name]), f"{victim.name} is taken for lost")
+    def node_of(self, side):
+        return self.edge if side == EDGE else self.witness
 
-    def kill(self, victim, brief):
-        victim.kill()
-        self._outage(victim, brief)
-        victim.launch().ready()
+    def deploy(self, process):
+        """A version that differs from all before it."""
+        content = (model if process in PROCESSES else plant_model)(process, next(self._editions))
+        servers = (self.nodes[SERVERS[each % 3]] for each in count())
+        until(lambda: next(servers).deploy(content), f"{process} is deployed")
 
-    def freeze(self, victim, brief, number=signal.SIGSTOP):
-        victim.process.send_signal(number)
-        process = psutil.Process(victim.process.pid)
-        until(lambda: process.status() == psutil.STATUS_STOPPED, f"{victim.name} is frozen")
-        self._outage(victim, brief)
-        victim.thaw()
+    def set_clock(self, name, offset):
+        """Put a node's time of day this many seconds ahead of the machine's."""
+        with (self.folder / f"{name}.clock").open("r+b") as file:
+            file.write(struct.pack("d", offset))
 
-    def freeze_before_commit(self, victim, _):
-        self.freeze(victim, False, signal.SIGUSR1)
-
-    def freeze_in_transaction(self, victim, brief):
-        self.freeze(victim, brief, signal.SIGUSR2)
-
-    def cut(self, victim, brief):
-        for line in self._lines[victim.name]:
-            line.cut()
-        self._outage(victim, brief)
-        for line in self._lines[victim.name]:
-            line.mend()
-
-    def restart_database(self, _, brief):
-        self._primary.stop(crash=not brief)
-        time.sleep(0 if brief else HEARTBEAT_TIMEOUT)
-        self._primary.start()
-
-    def promote_standby(self, *_):
-        """The old primary's place is taken by a new standby."""
-        old, new = self._primary, self._standby
+    def replace_primary(self):
+        """The standby is promoted, and a new standby takes the old primary's place."""
+        old, new = self.primary, self.standby
         old.close()
         new.promote()
-        self._primary = new
+        self.primary = new
         new.wait_for_standbys()
-        self._standby = self._stack.enter_context(Postgres(follow=new, port=old.port))
+        self.standby = self._stack.enter_context(Postgres(follow=new, port=old.port))
 
-    def stale_writes(self):
-        return self._primary.sql(checker.STALE_WRITES)
-
-    def verdict(self):
-        """Let the instances end. Return how many there are, and all that is wrong."""
-        witness, running = self.servers["a"], {"state": "RUNNING", "limit": 1}
-        until(self.load.start_no_more, "the last start is acknowledged")
-        # What has not ended by then is for the checker to name.
-        with suppress(AssertionError):
-            until(lambda: not witness.client.get("instances", **running)["items"], "all have ended")
-        listed = until(lambda: witness.items("instances"), "instances are listed")
-        instances = {
-            each["id"]: until(lambda each=each: witness.instance(each["id"]), "it is read")
-            for each in listed
-        }
-        found = checker.violations(self.load.told, instances, STEPS, self.stale_writes())
-        for name, server in self.servers.items():
-            if server.process.poll() is not None or "Traceback" in server.log:
-                found.append(f"server {name} has crashed or met a bug: {server.log[-3000:]}")
-        return len(instances), found + self.load.surprises
-
-
-def schedule(count, seed):
-    """Each kind of fault once, before any comes again."""
-    shuffler, faults = random.Random(seed), []
-    while len(faults) < count:
-        faults += shuffler.sample(FAULTS, len(FAULTS))
-    return faults[:count]
+    def sql(self, statement, values=None):
+        """None while the database is down."""
+        with suppress(psycopg.OperationalError):
+            return self.primary.sql(statement, values)
+        return None

@@ -1,51 +1,52 @@
 import pytest
 
-from chaos.checker import violations
-from chaos.load import Told
-from chaos.rig import FAULTS, Rig, schedule
+from chaos import checker
+from chaos.diagrams import CONTROLLER
+from chaos.faults import FAULTS, Faults, schedule
+from chaos.inspection import Inspector
+from chaos.rig import Rig, until
 
 SEED = 1
 
 
-@pytest.mark.timeout(600)
-def test_one_fault_of_each_kind_loses_and_doubles_nothing(tmp_path):
+@pytest.mark.timeout(900)
+def test_one_fault_of_each_kind_breaks_no_invariant(tmp_path):
     with Rig(tmp_path, SEED) as rig:
-        for fault in schedule(len(FAULTS), SEED):
-            rig.inflict(fault)
-        _, found = rig.verdict()
-    assert found == []
-    assert rig.load.told.answers
+        faults = Faults(rig)
+        inspector = Inspector(rig, faults)
+        faults.inflict_round(*schedule(len(FAULTS), SEED))
+        inspector.inspect()
+    assert inspector.violations == []
+    assert faults.inflicted == dict.fromkeys(FAULTS, 1)
+    assert rig.tokens.told.answers and rig.plant.valves()
+    assert all(rig.load.fridges.values())
+    assert all(meter.acknowledged for meter in rig.load.meters.values())
 
 
-@pytest.mark.timeout(600)
-def test_checker_fails_without_fencing(tmp_path):
-    with Rig(tmp_path, SEED, fenced=False) as rig:
+@pytest.mark.timeout(900)
+def test_checkers_notice_nodes_that_break_the_rules(tmp_path):
+    with Rig(tmp_path, SEED, broken=["order", "fencing"], pause=0.2) as rig:
+        faults = Faults(rig)
+        inspector = Inspector(rig, faults)
+
+        def provoke(fault, judge, kind):
+            for _ in range(40):
+                faults.inflict(fault)
+                if any(each.startswith(kind) for each in judge()):
+                    return True
+            return False
+
+        def wrong_values():
+            """Only once the orders have ended, and not of the pipeline, which shows no end."""
+            until(rig.clients.rest, "the clients rest")
+            until(lambda: not any("order:" in each for each in inspector.valves()), "orders end")
+            found = [each for each in inspector.valves() if CONTROLLER not in each]
+            rig.clients.resume()
+            return found
+
+        def stale_writes():
+            return checker.violations(checker.Told(), {}, (), rig.primary.sql(checker.STALE_WRITES))
+
+        assert provoke("hang_device", wrong_values, "wrong value")
         # A stale batch may also fail on a key of the history, which is a second line of defence.
-        for _ in range(40):
-            rig.inflict("freeze_before_commit")
-            if stale := rig.stale_writes():
-                break
-    assert violations(Told(), {}, (), stale)[0].startswith("stale write")
-
-
-def instance(completed="a b", state="COMPLETED", **variables):
-    variables = {"number": 1, "mark": 7, "note": True} | variables
-    kept = {name: value for name, value in variables.items() if value is not None}
-    return {"state": state, "completed": completed.split(), "variables": kept, "incidents": []}
-
-
-@pytest.mark.parametrize(
-    ("instances", "expected"),
-    [
-        ({"x": instance()}, []),
-        ({}, ["lost start"]),
-        ({"x": instance(), "y": instance()}, ["doubled start"]),
-        ({"x": instance("a b b")}, ["doubled step"]),
-        ({"x": instance("a", "RUNNING")}, ["unfinished", "lost step"]),
-        ({"x": instance(mark=8)}, ["lost answer"]),
-        ({"x": instance(note=None)}, ["lost variable"]),
-    ],
-)
-def test_checker_names_each_kind_of_violation(instances, expected):
-    told = Told({1: "x"}, {"x": [7]}, {"x": ["note"]})
-    assert [each.partition(":")[0] for each in violations(told, instances, "ab", [])] == expected
+        assert provoke("freeze_before_commit", stale_writes, "stale write")

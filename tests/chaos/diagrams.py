@@ -1,0 +1,115 @@
+"""The processes that run the plant. A new `edition` differs from the last only in a label."""
+
+from support.laned import diagram, extension, flows, lane, node
+
+EDGE, CLUSTER = "edge", "cluster"
+# Each side has its own valves, and only the servers have the historian.
+VALVES = {EDGE: "field", CLUSTER: "yard"}
+_REQUIRES = {EDGE: "node=edge", CLUSTER: "layer=cloud"}
+
+_PATIENT = 'retries="3" backoff="PT0.3S"'
+# By process: where it is started, whose valve it writes to, and its task's settings.
+ORDERS = {
+    "patient": (EDGE, EDGE, _PATIENT),
+    "hasty": (EDGE, EDGE, 'retries="0"'),
+    "urgent": (EDGE, EDGE, f'{_PATIENT} expires="PT1S"'),
+    "set_point": (EDGE, EDGE, 'retries="100" backoff="PT0.1S" latestOnly="true"'),
+    "remote": (CLUSTER, EDGE, _PATIENT),
+    "remote_urgent": (CLUSTER, EDGE, f'{_PATIENT} expires="PT1S"'),
+    "central": (CLUSTER, CLUSTER, _PATIENT),
+}
+# The pipeline that turns readings on the edge into writes.
+CONTROLLER = "controller"
+# By process: its side, and whether its readings come through the broker or are pushed.
+_SENSORS = {
+    f"{side}_{way}": (side, way == "mqtt") for side in (EDGE, CLUSTER) for way in ("push", "mqtt")
+}
+ALARMS = {f"alarm_{name}": each for name, each in _SENSORS.items()}
+METERS = {f"meter_{name}": each for name, each in _SENSORS.items()}
+PUSHED = {name: side for name, (side, by_mqtt) in (ALARMS | METERS).items() if not by_mqtt}
+PUSHED[CONTROLLER] = EDGE
+
+
+def _actuator(side, settings=""):
+    task = f'device="{VALVES[side]}" path="/{{valve}}" value="setting" timeout="PT1S" {settings}'
+    inside = f'<iot:actuatorTask {task}/><iot:input name="valve" value="=valve"/>'
+    return node("serviceTask", "write", extension(inside))
+
+
+def _source(process, settings=""):
+    device = f'device="{process}"' if process in PUSHED else f'device="broker" path="{process}"'
+    return f"<iot:source {device} {settings}/>"
+
+
+def _order(process, label):
+    origin, side, settings = ORDERS[process]
+    far = [lane("field", "write end", _REQUIRES[side])] if origin != side else []
+    return diagram(
+        node("startEvent", "start", name=label),
+        _actuator(side, settings),
+        node("endEvent", "end"),
+        flows("start write end"),
+        lanes=[lane("home", "start" if far else "start write end", _REQUIRES[origin]), *far],
+        process=process,
+    )
+
+
+def _controller(process, label):
+    return diagram(
+        node("startEvent", "in", extension(_source(process)), name=label),
+        _actuator(EDGE),
+        node("endEvent", "out"),
+        flows("in write out"),
+        lanes=[lane("field", "in write out", _REQUIRES[EDGE])],
+        process=process,
+        settings="<iot:pipeline/>",
+    )
+
+
+def _alarm(process, label):
+    source = extension(_source(process, 'key="fridge"') + '<iot:trigger condition="warm"/>')
+    condition = "<conditionalEventDefinition><condition/></conditionalEventDefinition>"
+    return diagram(
+        node("startEvent", "alarm", source + condition, name=label),
+        node("userTask", "repair"),
+        node("endEvent", "end"),
+        flows("alarm repair end"),
+        lanes=[lane("field", "alarm repair end", _REQUIRES[ALARMS[process][0]])],
+        process=process,
+    )
+
+
+def _meter(process, label):
+    """A window has ten readings, and two digits of its `tally` say how often it has each."""
+    outputs = '<iot:output name="tally" value="sum(weight)"/>'
+    outputs += '<iot:output name="lowest" value="min(number)"/>'
+    window = f'<iot:window size="PT1S" key="meter">{outputs}</iot:window>'
+    source = _source(process, 'time="time" timeFormat="ms"')
+    return diagram(
+        node("startEvent", "in", extension(source), name=label),
+        node("serviceTask", "window", extension(window)),
+        node("endEvent", "out", extension('<iot:sink device="historian" timeout="PT1S"/>')),
+        flows("in window out"),
+        lanes=[
+            lane("field", "in window", _REQUIRES[METERS[process][0]]),
+            lane("office", "out", _REQUIRES[CLUSTER]),
+        ],
+        process=process,
+        settings="<iot:pipeline/>",
+    )
+
+
+_DRAW = dict.fromkeys(ORDERS, _order) | {CONTROLLER: _controller}
+_DRAW |= dict.fromkeys(ALARMS, _alarm) | dict.fromkeys(METERS, _meter)
+PLANT_PROCESSES = tuple(_DRAW)
+
+
+def plant_model(process, edition):
+    return _DRAW[process](process, f"Edition {edition}")
+
+
+def devices_file(side, plant_url, broker_address):
+    called = [VALVES[side], "historian"] if side == CLUSTER else [VALVES[side]]
+    addresses = {name: f"{plant_url}/{name}" for name in called} | {"broker": broker_address}
+    addresses |= {name: "push:" for name, where in PUSHED.items() if where == side}
+    return "".join(f'[devices.{name}]\naddress = "{each}"\n' for name, each in addresses.items())

@@ -1,0 +1,272 @@
+"""The faults. Each waits for its effect, however long the machine takes, and then mends its cause.
+
+Those of the cluster, of the edge and of the plant come one after another, and the three series run
+at the same time. A restore comes alone, so that it is known what it may lose.
+"""
+
+import random
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+
+from bpmn_iot.store import transfer
+from chaos.diagrams import ALARMS, CLUSTER, EDGE, METERS, PLANT_PROCESSES, PUSHED, VALVES
+from chaos.load import PROCESSES
+from chaos.plant_load import present_number
+from chaos.rig import HEARTBEAT_TIMEOUT, SERVERS, TRIGGERS, until
+from support.servers import environment
+
+OF_CLUSTER = (
+    "kill",
+    "freeze",
+    "freeze_before_commit",
+    "freeze_in_transaction",
+    "cut",
+    "restart_database",
+    "promote_standby",
+    "fill_database_disk",
+    "step_clock",
+)
+OF_EDGE = ("kill_edge", "cut_link", "fill_edge_disk", "step_edge_clock")
+OF_PLANT = ("hang_device", "restart_broker", "crash_broker", "new_version")
+RESTORE = "restore"
+FAULTS = (*OF_CLUSTER, *OF_EDGE, *OF_PLANT, RESTORE)
+# The cluster's faults take longest, so in a long run the others come several times in a round.
+_ROUND = (
+    *FAULTS,
+    *OF_EDGE,
+    "cut_link",
+    *["hang_device"] * 4,
+    "restart_broker",
+    *["new_version"] * 4,
+)
+
+# Across two nodes nothing orders writes, and two versions of this lane can be on two.
+_RENEWED = [each for each in (*PROCESSES, *PLANT_PROCESSES) if each != "central"]
+
+
+def schedule(count, seed):
+    """Rounds of `count` faults in all. The first has each kind once."""
+    shuffler, rounds = random.Random(seed), []
+    while (left := count - sum(map(len, rounds))) > 0:
+        kinds = _ROUND if rounds else FAULTS
+        # Every other round spares the sessions and the store, and so excuses nothing.
+        kinds = [k for k in kinds if len(rounds) % 2 == 0 or k not in (RESTORE, "crash_broker")]
+        rounds.append(shuffler.sample(kinds, len(kinds))[:left])
+    return rounds
+
+
+class Faults:
+    def __init__(self, rig, announce=lambda fault: None):
+        self._rig, self._announce, self.inflicted = rig, announce, Counter()
+        # Whether the broker, or the cluster, has lost what it had acknowledged in this round.
+        self.broker_has_lost = self.cluster_has_lost = False
+
+    def inflict_round(self, faults):
+        self.broker_has_lost = self.cluster_has_lost = False
+        if RESTORE in faults:
+            self.inflict(RESTORE)
+        series = [[f for f in faults if f in kinds] for kinds in (OF_CLUSTER, OF_EDGE, OF_PLANT)]
+        with ThreadPoolExecutor(len(series)) as pool:
+            list(pool.map(lambda some: [self.inflict(each) for each in some], series))
+        self._recover()
+
+    def inflict(self, fault):
+        # The seed alone fixes each fault's victim and variant.
+        chance = random.Random(f"{self._rig.seed} {fault} {self.inflicted[fault]}")
+        arguments = [chance]
+        if fault in OF_CLUSTER:
+            arguments.append(victim := self._rig.nodes[chance.choice(SERVERS)])
+            self._recover(victim)
+        time.sleep(chance.random() * (0.3 if fault in OF_CLUSTER else 1.5))
+        self.inflicted[fault] += 1
+        self._announce(fault)
+        getattr(self, fault)(*arguments)
+
+    def _recover(self, victim=None):
+        """All servers are up, work gets done, and the victim has something to lose."""
+        sql, starts = self._rig.sql, self._rig.tokens.told.starts
+        everyone = "SELECT 1 FROM bpmn_iot.node WHERE name <> %s HAVING every(state = 'AVAILABLE')"
+        # Whatever probation it has earned is cut short, as an operator would.
+        excuse = "UPDATE bpmn_iot.node SET comebacks = 0, came_back = 0 WHERE probation = 1"
+        hosts = "SELECT 1 FROM bpmn_iot.fragment WHERE node = %s AND address > 0"
+        until(lambda: sql(everyone, [EDGE]), "all servers are available")
+        if victim:
+            before = len(starts)
+            until(lambda: sql(excuse) or sql(hosts, [victim.name]), "it hosts a fragment")
+            until(lambda: len(starts) > before, "starts are acknowledged")
+
+    def _outage(self, victim, chance=None):
+        """Until the others have taken over or, by chance, shorter than the heartbeat timeout."""
+        lost = "SELECT 1 FROM bpmn_iot.node WHERE name = %s AND state = 'UNAVAILABLE'"
+        if chance and chance.random() < 0.25:
+            time.sleep(HEARTBEAT_TIMEOUT / 2)
+        else:
+            until(lambda: self._rig.sql(lost, [victim.name]), f"{victim.name} is taken for lost")
+
+    def kill(self, chance, victim):
+        victim.kill()
+        self._outage(victim, chance)
+        victim.launch().ready()
+
+    def freeze(self, chance, victim, number=signal.SIGSTOP):
+        victim.process.send_signal(number)
+        process = psutil.Process(victim.process.pid)
+        until(lambda: process.status() == psutil.STATUS_STOPPED, f"{victim.name} is frozen")
+        self._outage(victim, chance)
+        victim.thaw()
+
+    def freeze_before_commit(self, _, victim):
+        self.freeze(None, victim, signal.SIGUSR1)
+
+    def freeze_in_transaction(self, chance, victim):
+        self.freeze(chance, victim, signal.SIGUSR2)
+
+    def cut(self, chance, victim):
+        for line in self._rig.lines[victim.name]:
+            line.cut()
+        self._outage(victim, chance)
+        for line in self._rig.lines[victim.name]:
+            line.mend()
+
+    def restart_database(self, chance, _):
+        crashes = chance.random() < 0.75
+        self._rig.primary.stop(crashes)
+        time.sleep(HEARTBEAT_TIMEOUT * crashes)
+        self._rig.primary.start()
+
+    def promote_standby(self, *_):
+        self._rig.replace_primary()
+
+    def fill_database_disk(self, *_):
+        sql, refused = self._rig.primary.sql, "SELECT last_value FROM public.refused_writes"
+        ((before,),) = sql(refused)
+        sql("SELECT setval('public.disk_is_full', 1)")
+        until(lambda: sql(refused)[0][0] > before + 10, "writes are refused")
+        sql("SELECT setval('public.disk_is_full', 0)")
+
+    def step_clock(self, chance, victim):
+        """A timer that is set while a clock is ahead fires that much later, so that is brief."""
+        self._rig.set_clock(victim.name, chance.choice([3, -3, -600, -7200]))
+        time.sleep(1)
+        self._rig.set_clock(victim.name, 0)
+
+    def kill_edge(self, chance):
+        self._rig.edge.kill()
+        time.sleep(chance.random())
+        self._rig.edge.launch().ready()
+
+    def cut_link(self, chance):
+        self.cut(chance, self._rig.edge)
+
+    def fill_edge_disk(self, chance):
+        """No file of the edge's can be written to, whoever runs the test."""
+        process, probe = psutil.Process(self._rig.edge.process.pid), self._rig.clients.ask
+        limits = process.rlimit(psutil.RLIMIT_FSIZE)
+        process.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))
+        until(lambda: probe(EDGE, "signals", {"name": "probe"})[0] == 503, "writes are refused")
+        time.sleep(0.5 + chance.random())
+        process.rlimit(psutil.RLIMIT_FSIZE, limits)
+
+    def step_edge_clock(self, chance):
+        """Half of the time, the edge also restarts with the wrong clock."""
+        self._rig.set_clock(EDGE, chance.choice([600, -600, 86_400, -86_400]))
+        if chance.random() < 0.5:
+            self.kill_edge(chance)
+        time.sleep(1)
+        self._rig.set_clock(EDGE, 0)
+
+    def hang_device(self, chance):
+        plant = self._rig.plant
+        devices = {*VALVES.values(), "historian"}
+        devices -= set(chance.sample(sorted(devices), chance.choice([0, 0, 1])))
+        before = plant.failed_calls.total()
+        plant.hanging = devices
+        until(lambda: plant.failed_calls.total() > before + 3, "calls hang")
+        time.sleep(2 * chance.random())
+        plant.hanging = set()
+
+    def restart_broker(self, chance):
+        self._rig.broker.stop()
+        time.sleep(chance.random())
+        self._rig.broker.start()
+
+    def crash_broker(self, chance):
+        """It comes back without its sessions."""
+        self._rig.broker.kill()
+        (self._rig.folder / "mosquitto.db").unlink(missing_ok=True)
+        self.broker_has_lost = True
+        for name, meter in self._rig.load.meters.items():
+            if name not in PUSHED:
+                meter.gaps.append(present_number())
+        time.sleep(chance.random())
+        self._rig.broker.start()
+
+    def new_version(self, chance):
+        for process in chance.sample(_RENEWED, 4):
+            self._rig.deploy(process)
+
+    def restore(self, chance):
+        """Back up under load, run on, lose the store, restore it, and have the edge rejoin."""
+        rig, file = self._rig, self._rig.folder / "backup.db"
+        servers, url = [rig.nodes[name] for name in SERVERS], rig.primary.url()
+        reported = {name: rig.plant.reported_until(name) for name in METERS}
+        backed_up = time.time()
+        transfer.backup(url, str(file))
+        if chance.random() < 0.5:
+            self.new_version(chance)
+        relayed = "SELECT sum(number) FROM bpmn_iot.edge_mark"
+        before = rig.primary.sql(relayed)
+        until(lambda: rig.primary.sql(relayed) != before, "the edge is ahead of the backup")
+        time.sleep(chance.random())
+        for server in servers:
+            server.kill()
+        stopped = present_number()
+        rig.primary.sql("DROP SCHEMA bpmn_iot CASCADE")
+        transfer.copy(str(file), url, close_source=False)
+        rig.primary.sql(TRIGGERS)
+        file.unlink()
+        self._note_rollback(backed_up, reported, stopped)
+        for server in [server.launch() for server in servers]:
+            server.ready()
+        self._rejoin()
+
+    def _note_rollback(self, backed_up, reported, stopped):
+        """What the cluster has acknowledged since the backup: to clients, the broker and the edge.
+
+        The last two are not seen from here. They are among the readings that had no result at the
+        backup, and were sent before the servers stopped.
+        """
+        rig, self.cluster_has_lost = self._rig, True
+        rig.restores.append((backed_up, time.time()))
+        rig.tokens.publish_again(since=backed_up)
+        for name, meter in rig.load.meters.items():
+            first = reported[name]
+            if PUSHED.get(name) == CLUSTER:
+                times = rig.load.acknowledged_at[name].copy()
+                first = min((n for n, at in times.items() if at >= backed_up), default=stopped + 1)
+            # What an edge's open window holds is safe on the edge.
+            beyond = stopped // 10 * 10 if METERS[name][0] == EDGE else stopped + 1
+            meter.rolled_back.append(range(first, beyond))
+
+    def _rejoin(self):
+        witness = self._rig.witness
+        until(lambda: witness.items("edges")[0]["code"], "the edge is refused")
+        command = [sys.executable, "-m", "bpmn_iot", "node", "rejoin", EDGE]
+        variables = environment(BPMN_IOT_SERVER=witness.url)
+
+        def has_rejoined():
+            subprocess.run(command, env=variables, capture_output=True)
+            return not witness.items("edges")[0]["code"]
+
+        until(has_rejoined, "the edge has rejoined")
+
+    def may_have_lost(self, alarm):
+        """Whether this round's faults may have lost acknowledged readings of that process."""
+        side, by_mqtt = ALARMS[alarm]
+        return (by_mqtt and self.broker_has_lost) or (side == CLUSTER and self.cluster_has_lost)

@@ -1,0 +1,196 @@
+"""The quiet point after each round of faults: let the work end, gather the facts, and judge them.
+
+What the product must show, such as incidents, waiting alarms and losses, is read from its API.
+"""
+
+import time
+from collections import Counter, defaultdict
+
+from chaos import checker, plant_checker
+from chaos.clients import PATIENCE
+from chaos.diagrams import ALARMS, CLUSTER, CONTROLLER, EDGE, METERS, ORDERS
+from chaos.load import PROCESSES, STEPS
+from chaos.plant_checker import DONE, EXPIRED, FAILED, MISSING, UNFINISHED, UNKNOWN
+from chaos.plant_load import present_number
+from chaos.rig import until
+
+# A source's `errors` also count failures to connect, so they would excuse too much.
+_COUNTERS = ("stream-dropped", "stream-late")
+_INSTANCES = "SELECT id, state, business_key FROM bpmn_iot.instance WHERE process = ANY(%s)"
+
+
+class Inspector:
+    def __init__(self, rig, faults, patience=PATIENCE, announce=print):
+        """What is still wrong after `patience` seconds without a fault is a violation."""
+        self._rig, self._faults, self._patience = rig, faults, patience
+        self.violations, self.totals, self._announce = [], Counter(), announce
+        # What cannot change any more, by instance.
+        self._ended, self._episodes, self._given_up = {}, {}, {}
+        self._fridges_judged = dict.fromkeys(ALARMS, 0)
+        self._readings_judged, self._counted = dict.fromkeys(METERS, 0), dict.fromkeys(METERS, 0)
+
+    def inspect(self):
+        rig = self._rig
+        until(rig.clients.rest, "the clients rest")
+        quiet_since, counted = present_number(), until(self._counters, "losses are listed")
+        # Readings of a second without a fault show that the sources listen again.
+        self._settle(lambda: self._silent_meters(quiet_since))
+        self._judge_readings(counted)
+        self._repeat_lost_reports()
+        self._settle(self._tokens)
+        self._settle(self.valves)
+        self._settle(self._alarms)
+        self.totals.update(outcome for _, outcome in self._open_orders)
+        self.totals["waiting"] += self._waiting
+        # Then an operator clears up, which must not put an older value last either.
+        self._settle(self._clear_up)
+        self._settle(self.valves)
+        self._settle(self._alarms)
+        self._settle(self._crashes, waits=False)
+        self._fridges_judged = {name: len(each) for name, each in rig.load.fridges.items()}
+        rig.clients.resume()
+
+    def _settle(self, judge, waits=True):
+        deadline = time.monotonic() + self._patience * waits
+        while True:
+            (found,) = until(lambda: [judge()], "the nodes answer")
+            new = [each for each in found if each not in self.violations]
+            if not new or time.monotonic() > deadline:
+                self.violations += new
+                for each in new:
+                    self._announce(each)
+                return
+            time.sleep(0.2)
+
+    def _instances(self, processes):
+        return self._rig.primary.sql(_INSTANCES, [[*processes]])
+
+    def _tokens(self):
+        rig, listed = self._rig, self._instances(PROCESSES)
+        instances = {}
+        for identifier, state, _ in listed:
+            instances[identifier] = self._ended.get(identifier) or rig.witness.instance(identifier)
+            if state == "COMPLETED":
+                self._ended[identifier] = instances[identifier]
+        stale = rig.primary.sql(checker.STALE_WRITES)
+        return checker.violations(rig.tokens.told, instances, STEPS, stale, rig.restores)
+
+    def valves(self):
+        """All of them, since a write may also land long after its valve was judged."""
+        rig, found = self._rig, []
+        states = {identifier: state for identifier, state, _ in self._instances(ORDERS)}
+        codes = {each["instance"]: each["code"] for each in rig.witness.items("incidents")}
+        self._open_orders = [(each, _outcome_of(code)) for each, code in codes.items()]
+
+        def outcome(order):
+            if not order.time:
+                return UNKNOWN
+            if order.process == CONTROLLER:
+                return DONE
+            is_clusters = ORDERS[order.process][0] == CLUSTER
+            if is_clusters and checker.is_rolled_back(order.time, rig.restores):
+                return UNKNOWN
+            if order.instance in codes:
+                return _outcome_of(codes[order.instance])
+            if order.instance in self._given_up:
+                return self._given_up[order.instance]
+            return {"COMPLETED": DONE, None: MISSING}.get(states.get(order.instance), UNFINISHED)
+
+        taken = rig.plant.valves()
+        for valve, orders in rig.load.orders.items():
+            outcomes = [(order.value, outcome(order)) for order in orders]
+            named = f"{valve} ({' '.join(f'{o.process}:{o.instance}' for o in orders)})"
+            found += plant_checker.valve_violations(named, outcomes, taken.get(valve, []))
+        return found
+
+    def _repeat_lost_reports(self):
+        """A sensor reports again in time. Only where a loss is excused can that hide nothing."""
+        for process, fridges in self._rig.load.fridges.items():
+            for fridge in fridges[self._fridges_judged[process] :]:
+                fridge.is_unsure |= self._faults.may_have_lost(process)
+                if fridge.is_unsure:
+                    self._rig.load.report(process, fridge)
+
+    def _alarms(self):
+        rig, found, self._waiting = self._rig, [], 0
+        for process, (side, _) in ALARMS.items():
+            fridges, tickets = rig.load.fridges[process], defaultdict(list)
+            for identifier, state, key in self._instances([process]):
+                if identifier not in self._episodes:
+                    variables = rig.witness.instance(identifier)["variables"]
+                    self._episodes[identifier] = variables.get("alarm", {}).get("episode")
+                if self._episodes[identifier] is None:
+                    del self._episodes[identifier]
+                tickets[key].append((self._episodes.get(identifier), state == "RUNNING"))
+            shown = rig.node_of(side).client.get("pipelines", process)
+            named = {f["key"] for each in shown["operators"] for f in each["waitingFirings"]}
+            unnamed = shown["waiting"] - len(named)
+            self._waiting += shown["waiting"]
+            lost = plant_checker.alarm_violations(fridges, tickets, named, unnamed)
+            found += [f"{each} in {process}" for each in lost]
+        return found
+
+    def _clear_up(self):
+        """Close each ticket, retry each order that has an incident, and cancel it if refused."""
+        rig, witness = self._rig, self._rig.witness
+        for side in (EDGE, CLUSTER):
+            rig.load.repair(None, side, limit=100)
+        incidents = witness.items("incidents")
+        for each in incidents:
+            if each["process"] in ORDERS:
+                self._resolve(each)
+        listed = self._instances([*ALARMS, *ORDERS])
+        running = [f"unfinished: {each}" for each, state, _ in listed if state == "RUNNING"]
+        return [f"incident: {each}" for each in incidents] + running
+
+    def _resolve(self, incident):
+        ask, instance, code = self._rig.clients.ask, incident["instance"], incident["code"]
+        side = CLUSTER if code == "restore-mismatch" else ORDERS[incident["process"]][1]
+        is_hopeless = code in ("restore-mismatch", "actuator-superseded")
+        if is_hopeless or ask(side, f"incidents/{incident['id']}/retry", {})[0] == 409:
+            self._given_up[instance] = _outcome_of(code)
+            ask(side, f"instances/{instance}/cancel", {})
+
+    def _silent_meters(self, since):
+        silent = [name for name in METERS if self._rig.plant.reported_until(name) <= since + 10]
+        return [f"no results: {name} since {since}" for name in silent]
+
+    def _counters(self):
+        counted = dict.fromkeys(METERS, 0)
+        for side in (EDGE, CLUSTER):
+            for loss in self._rig.node_of(side).items("losses"):
+                process, _, element = loss["subject"].partition("/")
+                if loss["kind"] in _COUNTERS and process in METERS and not loss["edge"]:
+                    counted[process] += loss["count"] * (element in ("in", "window"))
+        return counted
+
+    def _judge_readings(self, counted_before):
+        """Counts from before the last quiet point excuse nothing, so that none is saved up."""
+        rig = self._rig
+        for name, meter in rig.load.meters.items():
+            judged = range(self._readings_judged[name], rig.plant.reported_until(name))
+
+            def judge(name=name, meter=meter, judged=judged):
+                counted = self._counters()[name] - self._counted[name]
+                results = [each for each in rig.plant.results(name) if 10 * each[0] in judged]
+                return plant_checker.reading_violations(meter, judged, results, counted)
+
+            self._settle(judge)
+            self._readings_judged[name] = judged.stop
+        self._counted = counted_before
+        self.totals["counted"] = sum(counted_before.values())
+
+    def _crashes(self):
+        found = [*self._rig.clients.surprises]
+        for name, node in self._rig.nodes.items():
+            if node.process.poll() is not None:
+                found.append(f"crash: {name} has exited with {node.process.returncode}")
+            # A line that cannot be logged on a full disk leaves a traceback too.
+            log = node.log.replace("--- Logging error ---\nTraceback", "")
+            if (at := log.find("Traceback")) >= 0:
+                found.append(f"bug: {name} has logged {log[max(at - 200, 0) : at + 300]}")
+        return found
+
+
+def _outcome_of(code):
+    return EXPIRED if code == "actuator-expired" else FAILED
