@@ -7,6 +7,10 @@ already holds takes that message's number and is not delivered twice.
 
 The position says that a subscription was made, and at which QoS. So this feed, or the next
 server's, can tell when messages went by unkept. It counts that, and asks for the retained ones.
+
+A server may lose its lane before it has committed that count, and the next one then finds a
+session. So the position has the number of gaps, and a subscription has it as its identifier. A
+message with a higher one was queued after a gap that is yet to be counted.
 """
 
 import math
@@ -75,6 +79,7 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
         # A new version may inherit the position of a subscription that is not its own.
         if isinstance(position, dict) and position.get("name", self._name) == self._name:
             self._granted = position
+        self._gaps: int = self._granted.get("gaps", 0)
         # Messages were missed, and the retained ones have not been asked for since.
         self._has_gap = False
         self._warned: set[str] = set()
@@ -169,7 +174,8 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
             retain_as_published=False,
             retain_handling=retained,
         )
-        link.send(SubscribePacket(2, [wanted]).write())
+        identifier = self._gaps if link.terms.subscription_id_available else 0
+        link.send(SubscribePacket(2, [wanted], subscription_id=identifier or None).write())
 
     def _check_session(self, terms: ConnAckPacket) -> None:
         kept = terms.session_expiry_interval
@@ -182,10 +188,25 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
         if self._granted and not (is_whole or self._has_gap):
             self._has_gap, self._is_new = True, False
             why = "keeps nothing at QoS 0" if terms.session_present else "has lost the session"
-            self.lost(
-                f"the broker {why}, so messages on {self._filter!r} may have been missed. "
-                "The retained ones are read again."
-            )
+            self._count_gap(why, self._gaps + 1)
+
+    def _count_gap(self, why: str, gaps: int) -> None:
+        self.lost(
+            f"the broker {why}, so messages on {self._filter!r} may have been missed. "
+            "The retained ones are read again."
+        )
+        self._gaps = gaps
+
+    def _count_earlier_gap(self, identifier: int) -> None:
+        """The feed that met it has asked for the retained messages, and the session has them."""
+        if identifier <= self._gaps:
+            return
+        # A new source may take over a session, and has missed nothing.
+        if not self._is_new:
+            self._count_gap("has lost the session", identifier)
+        self._gaps = identifier
+        if self._granted:
+            self._granted = self._granted | {"gaps": identifier}
 
     def _subscribed(self, answer: SubAckPacket) -> None:
         if refused := refusal(answer, self._filter):
@@ -197,6 +218,8 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
                 "so it keeps no message during an outage."
             )
         self._granted = {"name": self._name, "filter": self._filter, "qos": qos}
+        if self._gaps:
+            self._granted = self._granted | {"gaps": self._gaps}
         self._has_gap = False
         self.listening()
 
@@ -231,6 +254,8 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
         with self._lock:
             for packet in packets:
                 if type(packet) is PublishPacket:
+                    if identifiers := packet.subscription_ids:
+                        self._count_earlier_gap(max(identifiers))
                     if (packet_id := packet.packet_id) is not None:
                         if self._repeats and self._is_repeat(packet_id, packet):
                             continue
