@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 
 # The database itself notes each step that a server writes for a fragment that is not its own.
 # Anyone may write an instance's first row, but only the owner changes one or consumes a letter.
+# An edge has no connection of its own: whichever server it calls does both for it.
 AUDIT = """
 CREATE TABLE IF NOT EXISTS public.stale_write (writer text, owner text, address integer);
 CREATE OR REPLACE FUNCTION public.audit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
     INSERT INTO public.stale_write SELECT current_setting('application_name'), node, address
     FROM bpmn_iot.fragment
-    WHERE address = OLD.address AND node IS DISTINCT FROM current_setting('application_name');
+    WHERE address = OLD.address AND node IS DISTINCT FROM current_setting('application_name')
+        AND node IS DISTINCT FROM 'edge';
     RETURN NULL;
 END $$;
 CREATE TRIGGER audit AFTER UPDATE OR DELETE ON bpmn_iot.state

@@ -3,6 +3,7 @@
 What the product must show, such as incidents, waiting alarms and losses, is read from its API.
 """
 
+import math
 import time
 from collections import Counter, defaultdict
 
@@ -51,11 +52,14 @@ class Inspector:
         rig.clients.resume()
 
     def _settle(self, judge, waits=True):
-        deadline = time.monotonic() + self._patience * waits
+        """Judge until nothing is wrong, or until that has stopped getting less."""
+        fewest = math.inf
         while True:
             (found,) = until(lambda: [judge()], "the nodes answer")
             new = [each for each in found if each not in self.violations]
-            if not new or time.monotonic() > deadline:
+            if len(new) < fewest:
+                fewest, deadline = len(new), time.monotonic() + self._patience
+            if not (new and waits) or time.monotonic() > deadline:
                 self.violations += new
                 for each in new:
                     self._announce(each)
