@@ -22,8 +22,7 @@ class TopicFilter:
         self.text = source.path or (device.path if device else "")
         self._pattern: re.Pattern[str] | None = None
         # In a test there is often no devices file to say what kind of device it is.
-        is_http = self.text.startswith("/") and not {"+", "#"} & set(self.text)
-        if address.lower().startswith(_BROKERS) if address else not is_http:
+        if not address or address.lower().startswith(_BROKERS):
             with suppress(SensorError):
                 self._pattern = matcher(self.text)
 

@@ -6,6 +6,7 @@ is a number or a code. In the records that leave, every number is a plain one.
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from math import isfinite
 from sys import float_info
 from typing import Annotated, Any
@@ -114,6 +115,8 @@ def _as_code(value: Any) -> Any:
 
 
 def _as_text(value: Any) -> Any:
+    if isinstance(value, Decimal) and value.is_finite():
+        return str(value)
     if not isinstance(value, int | float) or not _is_finite(value):
         return value
     return repr(value) if type(value) in (int, float) else show(value)

@@ -28,7 +28,8 @@ def test_a_topic_that_fits_gives_the_wildcards(path, topic, wildcards):
 
 
 @pytest.mark.parametrize(
-    ("path", "topic"), [("pumps/+/temp", "pumps/18/speed"), ("a/b", "a/c"), ("#", "$SYS/load")]
+    ("path", "topic"),
+    [("pumps/+/temp", "pumps/18/speed"), ("a/b", "a/c"), ("/a/b", "/a/c"), ("#", "$SYS/load")],
 )
 def test_a_topic_that_does_not_fit_is_passed_over_and_counted(path, topic):
     with deployed(chain(path=path)) as engine:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from decimal import Decimal
 
 import pytest
 from click.testing import CliRunner
@@ -10,19 +11,26 @@ from bpmn_iot import Rejected
 from bpmn_iot.cli import main
 from bpmn_iot.connectors import Device, Sensors, Subscription, records_in
 from bpmn_iot.readings import read_json_lines, read_rows
+from bpmn_iot_engine.targets import target_of
+from support.devices import ScriptedDevice
 from support.pipelines import (
     chain,
     column,
     deployed,
+    end,
     figures,
     flows,
     iot,
     lanes,
     mapped,
     package,
+    pipeline,
+    source,
+    task,
     timed,
 )
-from support.snippets import element, model
+from support.servers import wait_until
+from support.snippets import element, model, read_clean
 
 CODES = ["0042", "42", "12E3", "12e3", "12000", "1.1", "1.10", "1", "1.00", "+42"]
 LONG = [2**63, 2**64 - 1, 2**64, 2**64 + 1, 10**20 - 1, -(2**63) - 1, 10**34 - 1]
@@ -88,7 +96,13 @@ def test_a_number_too_long_for_a_variable_is_refused_by_name_and_is_text_in_a_re
         assert column(engine.feed("in", timed(2**128 - 1))) == [str(2**128 - 1)]
 
 
-@pytest.mark.parametrize("key", ["code", "`code`", 'string(code) + "/"', "${code}", "copy"])
+@pytest.mark.parametrize(
+    "key",
+    [
+        *("code", "`code`", 'string(code) + "/"', "${code}", "a/${code}", "copy"),
+        *("[t, code]", "{valve: code}", "if value > 20 then code else 0"),
+    ],
+)
 def test_codes_in_a_file_never_merge_while_measurements_stay_numbers(saved, key):
     file = saved("t,code,value\n" + "".join(f"0,{code},21.50\n" for code in CODES))
     counted = iot("aggregate", {"seen": "count()"}, key=key)
@@ -98,6 +112,37 @@ def test_codes_in_a_file_never_merge_while_measurements_stay_numbers(saved, key)
     assert {(each["seen"], type(each["value"]), each["value"]) for each in found} == {
         (1, float, 21.5)
     }
+
+
+@pytest.mark.parametrize("kind", ["sink", "actuatorTask"])
+def test_a_path_keeps_a_code_apart_and_leaves_a_measurement_a_number(saved, kind):
+    file = saved("t,code,level\n0,1.1,21.50\n1,1.10,21.50\n")
+    high = iot("filter", condition="=level > 20")
+    with ScriptedDevice() as device:
+        place = {"address": device.url, "path": "/valves/{code}/{level}"}
+        if kind == "sink":
+            parts = source(), task("t0", high), end("out", iot(kind, **place))
+            diagram = pipeline(*parts, flows("in t0 out"))
+        else:
+            diagram = chain(high, iot(kind, value="=1", **place))
+        with deployed(diagram) as engine:
+            engine.feed("in", read_rows(file))
+            wait_until(lambda: len(device.requests) == 2)
+    assert {each.path for each in device.requests} == {"/valves/1.1/21.5", "/valves/1.10/21.5"}
+
+
+def test_a_variable_s_code_names_its_own_valve_and_is_a_target_of_its_own():
+    orders = records_in(b'[{"code": 1.1}, {"code": 1.10}]')
+    with ScriptedDevice() as device:
+        write = iot("actuatorTask", address=device.url, path="/valves/{code}", value="=1")
+        diagram = model(element("startEvent", id="s") + task("a", write) + flows("s a"))
+        with deployed(diagram) as engine:
+            for order in orders:
+                engine.start("p", order)
+            wait_until(lambda: len(device.requests) == 2)
+    assert {each.path for each in device.requests} == {"/valves/1.1", "/valves/1.10"}
+    (node,) = (each for each in read_clean(diagram).processes[0].body.walk() if each.sensor)
+    assert len({target_of(node, order) for order in orders}) == 2
 
 
 def test_codes_in_plain_text_and_json_messages_never_merge():
@@ -129,6 +174,8 @@ def test_a_declared_field_is_text_whatever_it_looks_like(saved):
     with deployed(chain(text="`Part No` tag.ids")) as engine:
         found = engine.feed("in", rows + message)
     assert column(found, "Part No") == ["1.100", "TRUE", "NaN", "7.50"]
+    with deployed(chain(text="value")) as engine:
+        assert column(engine.feed("in", timed(Decimal("1.10"), 7))) == ["1.10", "7"]
     assert (found[-1]["tag"], column(found)) == ({"ids": ["7", "1.10"]}, [1, 2, 3, 4.5])
 
 

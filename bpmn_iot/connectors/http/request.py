@@ -33,7 +33,7 @@ def build_request(device: Device, call: Call) -> PreparedRequest:
     writes = call.value is not None
     method = (call.method or ("POST" if writes else "GET")).upper()
     try:
-        parameters = to_variable(dict(call.parameters))
+        parameters = to_variable(dict(call.parameters), keep_written=True)
     except FeelError as error:
         raise SensorError(REJECTED, f"the parameters cannot be sent: {error}") from None
 

@@ -22,6 +22,8 @@ class Expression:
     variables: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
     # True if it reads no variable and no clock.
     literal: bool = field(default=False, compare=False, repr=False)
+    # The paths of the fields that it passes on, as they are or as text: see copying.py.
+    copied: frozenset[tuple[str, ...]] = field(default=frozenset(), compare=False, repr=False)
 
 
 def constant(value: str | int | float | bool) -> Expression:
@@ -31,7 +33,8 @@ def constant(value: str | int | float | bool) -> Expression:
 
 def variable(name: str) -> Expression:
     text = name if name.isidentifier() and name not in ("true", "false", "null") else f"`{name}`"
-    return Expression(text, lambda variables, now: variables.get(name), frozenset([name]))
+    names, copied = frozenset([name]), frozenset([(name,)])
+    return Expression(text, lambda variables, now: variables.get(name), names, copied=copied)
 
 
 def parse(text: str) -> Expression:
@@ -67,6 +70,7 @@ def _is_template(text: str) -> bool:
 def _compile(text: str, start: int, language: Literal["feel", "juel", "prose"]) -> Expression:
     # Imported here because lark and the built-in functions are slow to load.
     from .compiler import compile_tree
+    from .copying import copied_fields
     from .juel import parse_template
     from .parser import parse_feel
 
@@ -80,4 +84,5 @@ def _compile(text: str, start: int, language: Literal["feel", "juel", "prose"]) 
         run, variables, reads_clock = compile_tree(tree)
     except SourceError as error:
         raise error.located(text) from None
-    return Expression(text[start:].strip(), run, variables, not (variables or reads_clock))
+    is_literal, copied = not (variables or reads_clock), frozenset(copied_fields(tree))
+    return Expression(text[start:].strip(), run, variables, is_literal, copied)

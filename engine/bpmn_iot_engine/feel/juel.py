@@ -82,7 +82,7 @@ def parse_template(text: str, *, prose: bool) -> Node:
             position = body.end()
         else:
             raise SourceError(f"{opening[0]} has no closing }}, or a quote in it is open", end)
-    return parts[0] if len(parts) == 1 else Apply(_concatenate, tuple(parts))
+    return parts[0] if len(parts) == 1 else Apply(concatenate, tuple(parts))
 
 
 def _parse(text: str, start: int, end: int) -> Node:
@@ -105,7 +105,7 @@ def _parser() -> Lark:
     return Lark(_GRAMMAR, parser="lalr", transformer=_Builder())
 
 
-def _concatenate(*values: Any) -> str | None:
+def concatenate(*values: Any) -> str | None:
     if any(value is None for value in values):
         return None
     texts = [show(value) for value in values]

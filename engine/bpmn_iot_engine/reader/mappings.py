@@ -87,6 +87,7 @@ def _list(items: list[Expression]) -> Expression:
         lambda variables, now: [each.evaluate(variables, now) for each in items],
         frozenset(name for each in items for name in each.variables),
         all(each.literal for each in items),
+        frozenset(path for each in items for path in each.copied),
     )
 
 

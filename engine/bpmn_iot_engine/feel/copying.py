@@ -1,0 +1,54 @@
+"""Finds the fields that an expression passes on without calculating with them.
+
+Where such an expression is a key, those fields are codes, and `1.10` must stay apart from `1.1`.
+"""
+
+from collections.abc import Iterator
+
+from .juel import concatenate
+from .parser import list_of
+from .syntax import Apply, Call, ContextOf, Filter, If, Literal, Name, Path
+
+FieldPath = tuple[str, ...]
+
+
+def copied_fields(node: object, is_copied: bool = True) -> Iterator[FieldPath]:
+    """Those that are the result or a part of it, as they are or as text.
+
+    `is_copied` says whether this node's own value is.
+    """
+    if path := _path_of(node):
+        if is_copied:
+            yield path
+        return
+    copied: tuple[object, ...] = ()
+    others: tuple[object, ...] = ()
+    match node:
+        case Call(function=Name(name="string"), arguments=copied):
+            is_copied = True
+        case Apply(operation=operation, operands=operands) if operation is concatenate:
+            copied, is_copied = operands, True
+        case Apply(operation=operation, operands=operands) if operation is list_of:
+            copied = operands
+        case ContextOf(entries=entries):
+            copied = tuple(value for _, value in entries)
+        case If(then=then, otherwise=otherwise):
+            copied = then, otherwise
+        case tuple() if not isinstance(node, Literal):
+            others = node
+    for each in copied:
+        yield from copied_fields(each, is_copied)
+    for each in others:
+        yield from copied_fields(each, False)
+
+
+def _path_of(node: object) -> FieldPath:
+    """An item of a list stands for the list."""
+    match node:
+        case Name(name=name):
+            return (name,)
+        case Path(source=source, name=name) if path := _path_of(source):
+            return (*path, name)
+        case Filter(source=source, selector=Literal()):
+            return _path_of(source)
+    return ()
