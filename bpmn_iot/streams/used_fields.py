@@ -88,7 +88,7 @@ def _correlation_fields(node: Node) -> Iterator[FieldPath]:
 
 def _stream_keys(node: Node) -> Iterator[FieldPath]:
     keys = [each.key for each in node.operations if isinstance(each, Keyed)]
-    for key in filter(None, (node.source and node.source.key, *keys)):
+    for key in filter(None, (node.source.key if node.source else None, *keys)):
         yield from key.copied
 
 
