@@ -79,8 +79,8 @@ def _pipelines_attachments(changes: work.Changes) -> set[str]:
     """The digests of those that no instance takes. A camera must not use the reserve up."""
     if not changes.attachments:
         return set()
-    written = [*changes.states.items(), *changes.pages.items()]
-    kept = [body for place, body in written if body and _is_instance(place[0])]
+    kept = [body for (key, _), body in changes.states.items() if body and _is_instance(key)]
+    kept += filter(None, changes.pages.values())
     kept += [body for _, body, _ in changes.inbox]
     digests = {each.digest for each in changes.attachments}
     return {each for each in digests if not any(each.encode() in body for body in kept)}

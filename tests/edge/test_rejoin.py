@@ -343,3 +343,24 @@ def test_an_edge_that_a_restored_cluster_does_not_know_halts_once_it_is_removed(
     cloud.client.delete("nodes", "edge")
     wait_until(lambda: site.link()["halted"])
     assert site.link()["code"] == "edge-removed" and not cloud.items("edges")
+
+
+def test_rejoining_goes_on_after_both_sides_restart_in_the_middle(site, monkeypatch):
+    cloud, edge = site.join(LOCAL)
+    site.back_up()
+    only_job(cloud, instance := edge.start())
+    site.settle()
+    cloud = site.restore()
+    site.line.mend()
+    with monkeypatch.context() as patch:
+        patch.setattr(upload, "go_on", lambda *_: None)
+        cloud.client.post("nodes", "edge", "rejoin")
+        wait_until(lambda: cloud.items("edges")[0]["code"] == "edge-rejoining")
+        edge.stop()
+    cloud.stop()
+    cloud = site.cloud = site.server("cloud")
+    site.line.aim_at(cloud.url)
+    site.start_edge()
+    wait_until(lambda: not cloud.items("edges")[0]["code"])
+    complete(cloud, instance)
+    cloud.await_state(instance)
