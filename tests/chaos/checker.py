@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 # The database itself notes each step that a server writes for a fragment that is not its own.
 # Anyone may write an instance's first row, but only the owner changes one or consumes a letter.
 # An edge has no connection of its own: whichever server it calls does both for it.
+# It looks as the transaction ends, since anyone may remove a retired fragment with all its rows.
 AUDIT = """
 CREATE TABLE IF NOT EXISTS public.stale_write (writer text, owner text, address integer);
 CREATE OR REPLACE FUNCTION public.audit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -18,9 +19,10 @@ CREATE OR REPLACE FUNCTION public.audit() RETURNS trigger LANGUAGE plpgsql AS $$
         AND node IS DISTINCT FROM 'edge';
     RETURN NULL;
 END $$;
-CREATE TRIGGER audit AFTER UPDATE OR DELETE ON bpmn_iot.state
-    FOR EACH ROW EXECUTE FUNCTION public.audit();
-CREATE TRIGGER audit AFTER DELETE ON bpmn_iot.inbox FOR EACH ROW EXECUTE FUNCTION public.audit();
+CREATE CONSTRAINT TRIGGER audit AFTER UPDATE OR DELETE ON bpmn_iot.state
+    INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION public.audit();
+CREATE CONSTRAINT TRIGGER audit AFTER DELETE ON bpmn_iot.inbox
+    INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION public.audit();
 """
 STALE_WRITES = "SELECT writer, owner, address FROM public.stale_write"
 

@@ -41,7 +41,7 @@ class Inspector:
         self._settle(self._tokens)
         self._settle(self.valves)
         self._settle(self._alarms)
-        self.totals.update(outcome for _, outcome in self._open_orders)
+        self.totals.update(self._shown.values())
         self.totals["waiting"] += self._waiting
         # Then an operator clears up, which must not put an older value last either.
         self._settle(self._clear_up)
@@ -83,8 +83,9 @@ class Inspector:
         """All of them, since a write may also land long after its valve was judged."""
         rig, found = self._rig, []
         states = {identifier: state for identifier, state, _ in self._instances(ORDERS)}
-        codes = {each["instance"]: each["code"] for each in rig.witness.items("incidents")}
-        self._open_orders = [(each, _outcome_of(code)) for each, code in codes.items()]
+        shown = self._shown = {
+            each["instance"]: _outcome_of(each) for each in rig.witness.items("incidents")
+        }
 
         def outcome(order):
             if not order.time:
@@ -94,10 +95,8 @@ class Inspector:
             is_clusters = ORDERS[order.process][0] == CLUSTER
             if is_clusters and checker.is_rolled_back(order.time, rig.restores):
                 return UNKNOWN
-            if order.instance in codes:
-                return _outcome_of(codes[order.instance])
-            if order.instance in self._given_up:
-                return self._given_up[order.instance]
+            if failure := shown.get(order.instance) or self._given_up.get(order.instance):
+                return failure
             return {"COMPLETED": DONE, None: MISSING}.get(states.get(order.instance), UNFINISHED)
 
         taken = rig.plant.valves()
@@ -148,11 +147,11 @@ class Inspector:
         return [f"incident: {each}" for each in incidents] + running
 
     def _resolve(self, incident):
-        ask, instance, code = self._rig.clients.ask, incident["instance"], incident["code"]
-        side = CLUSTER if code == "restore-mismatch" else ORDERS[incident["process"]][1]
-        is_hopeless = code in ("restore-mismatch", "actuator-superseded")
-        if is_hopeless or ask(side, f"incidents/{incident['id']}/retry", {})[0] == 409:
-            self._given_up[instance] = _outcome_of(code)
+        ask, instance = self._rig.clients.ask, incident["instance"]
+        is_mismatch = incident["code"] == "restore-mismatch"
+        side = CLUSTER if is_mismatch else ORDERS[incident["process"]][1]
+        if is_mismatch or ask(side, f"incidents/{incident['id']}/retry", {})[0] == 409:
+            self._given_up[instance] = _outcome_of(incident)
             ask(side, f"instances/{instance}/cancel", {})
 
     def _silent_meters(self, since):
@@ -196,5 +195,5 @@ class Inspector:
         return found
 
 
-def _outcome_of(code):
-    return EXPIRED if code == "actuator-expired" else FAILED
+def _outcome_of(incident):
+    return EXPIRED if "actuator-expired" in incident["message"] else FAILED

@@ -108,7 +108,8 @@ class Rig:
         devices = self.folder / f"{name}.toml"
         devices.write_text(devices_file(side, self.plant.url, self.broker.address))
         arguments = ["--name", name, "--listen", f"127.0.0.1:{port}", "--devices", devices]
-        arguments += ["--heartbeat-timeout", HEARTBEAT_TIMEOUT, *options]
+        arguments += ["--heartbeat-timeout", HEARTBEAT_TIMEOUT * (2 if side == EDGE else 1)]
+        arguments += options
         (self.folder / f"{name}.clock").write_bytes(struct.pack("d", 0))
         folders = [Path(__file__).with_name("handles"), *sys.path]
         self.nodes[name] = ServerProcess(
