@@ -12,7 +12,7 @@ BUILT := schemas/omg/BPMN20.xsd bpmn_iot/console/static/index.html
 help:
 	@echo "make demo   run the forest-fire demo on three servers"
 	@echo "make test   run the tests"
-	@echo "make chaos  inflict 100 faults on a cluster with PostgreSQL"
+	@echo "make chaos  inflict 100 faults on a cluster, an edge and a simulated plant"
 	@echo "make lint   check style, types and imports"
 	@echo "make lock   pin the dependencies of pyproject.toml in $(LOCK)"
 	@echo "make screenshots  retake the pictures in docs/images"

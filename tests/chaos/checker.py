@@ -42,12 +42,16 @@ def is_rolled_back(acknowledged, restores):
     return any(backed_up <= acknowledged <= restored for backed_up, restored in restores)
 
 
-def violations(told, instances, steps, stale_writes, restores=()):
-    """`instances` is all that exist, by id."""
-    found = [
+def stale_violations(stale_writes):
+    return [
         f"stale write: {writer} wrote to fragment {address} of {owner}"
         for writer, owner, address in sorted(set(stale_writes), key=str)
     ]
+
+
+def violations(told, instances, steps, restores=()):
+    """`instances` is all that exist, by id."""
+    found = []
 
     def binding(acknowledgements):
         for time, identifier, what in [*acknowledgements]:

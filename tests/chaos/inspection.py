@@ -6,6 +6,7 @@ What the product must show, such as incidents, waiting alarms and losses, is rea
 import math
 import time
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
 from chaos import checker, plant_checker
 from chaos.clients import PATIENCE
@@ -25,6 +26,7 @@ class Inspector:
         """What is still wrong after `patience` seconds without a fault is a violation."""
         self._rig, self._faults, self._patience = rig, faults, patience
         self.violations, self.totals, self._announce = [], Counter(), announce
+        self._pool = ThreadPoolExecutor(16)
         # What cannot change any more, by instance.
         self._ended, self._episodes, self._given_up = {}, {}, {}
         self._fridges_judged = dict.fromkeys(ALARMS, 0)
@@ -39,6 +41,7 @@ class Inspector:
         self._judge_readings(counted)
         self._repeat_lost_reports()
         self._settle(self._tokens)
+        self._settle(self.stale_writes, waits=False)
         self._settle(self.valves)
         self._settle(self._alarms)
         self.totals.update(self._shown.values())
@@ -76,8 +79,10 @@ class Inspector:
             instances[identifier] = self._ended.get(identifier) or rig.witness.instance(identifier)
             if state == "COMPLETED":
                 self._ended[identifier] = instances[identifier]
-        stale = rig.primary.sql(checker.STALE_WRITES)
-        return checker.violations(rig.tokens.told, instances, STEPS, stale, rig.restores)
+        return checker.violations(rig.tokens.told, instances, STEPS, rig.restores)
+
+    def stale_writes(self):
+        return checker.stale_violations(self._rig.primary.sql(checker.STALE_WRITES))
 
     def valves(self):
         """All of them, since a write may also land long after its valve was judged."""
@@ -136,23 +141,23 @@ class Inspector:
     def _clear_up(self):
         """Close each ticket, retry each order that has an incident, and cancel it if refused."""
         rig, witness = self._rig, self._rig.witness
-        for side in (EDGE, CLUSTER):
-            rig.load.repair(None, side, limit=100)
         incidents = witness.items("incidents")
-        for each in incidents:
-            if each["process"] in ORDERS:
-                self._resolve(each)
+        # Each waits for another node's reply, so they go side by side.
+        chores = [self._pool.submit(rig.load.repair, None, s, 10) for s in (EDGE, CLUSTER) * 4]
+        chores += [self._pool.submit(self._resolve, e) for e in incidents if e["process"] in ORDERS]
+        for chore in chores:
+            chore.result()
         listed = self._instances([*ALARMS, *ORDERS])
         running = [f"unfinished: {each}" for each, state, _ in listed if state == "RUNNING"]
         return [f"incident: {each}" for each in incidents] + running
 
     def _resolve(self, incident):
         ask, instance = self._rig.clients.ask, incident["instance"]
+        origin, side, _ = ORDERS[incident["process"]]
         is_mismatch = incident["code"] == "restore-mismatch"
-        side = CLUSTER if is_mismatch else ORDERS[incident["process"]][1]
         if is_mismatch or ask(side, f"incidents/{incident['id']}/retry", {})[0] == 409:
             self._given_up[instance] = _outcome_of(incident)
-            ask(side, f"instances/{instance}/cancel", {})
+            ask(origin, f"instances/{instance}/cancel", {})
 
     def _silent_meters(self, since):
         silent = [name for name in METERS if self._rig.plant.reported_until(name) <= since + 10]

@@ -1,6 +1,5 @@
 import pytest
 
-from chaos import checker
 from chaos.diagrams import CONTROLLER
 from chaos.faults import FAULTS, Faults, schedule
 from chaos.inspection import Inspector
@@ -44,9 +43,6 @@ def test_checkers_notice_nodes_that_break_the_rules(tmp_path):
             rig.clients.resume()
             return found
 
-        def stale_writes():
-            return checker.violations(checker.Told(), {}, (), rig.primary.sql(checker.STALE_WRITES))
-
         assert provoke("hang_device", wrong_values, "wrong value")
         # A stale batch may also fail on a key of the history, which is a second line of defence.
-        assert provoke("freeze_before_commit", stale_writes, "stale write")
+        assert provoke("freeze_before_commit", inspector.stale_writes, "stale write")

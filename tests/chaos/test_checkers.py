@@ -2,7 +2,7 @@
 
 import pytest
 
-from chaos.checker import Told, violations
+from chaos.checker import Told, stale_violations, violations
 from chaos.faults import FAULTS, schedule
 from chaos.plant_checker import (
     Fridge,
@@ -39,11 +39,11 @@ def instance(completed="a b", state="COMPLETED", **variables):
     ],
 )
 def test_no_token_is_lost_or_doubled(instances, expected):
-    assert kinds(violations(TOLD, instances, "ab", [])) == expected
+    assert kinds(violations(TOLD, instances, "ab")) == expected
 
 
 def test_only_its_owner_writes_a_fragment():
-    assert kinds(violations(Told(), {}, "", [("a", "b", 3)])) == ["stale write"]
+    assert kinds(stale_violations([("a", "b", 3)])) == ["stale write"]
 
 
 @pytest.mark.parametrize(
@@ -58,12 +58,12 @@ def test_only_its_owner_writes_a_fragment():
 def test_a_restore_loses_only_what_was_acknowledged_between_its_backup_and_itself(
     restore, expected
 ):
-    assert kinds(violations(TOLD, {}, "ab", [], [restore])) == expected
+    assert kinds(violations(TOLD, {}, "ab", [restore])) == expected
 
 
 def test_a_restore_excuses_no_doubled_or_unfinished_instance():
     instances = {"x": instance("a b b"), "y": instance(state="RUNNING")}
-    found = violations(TOLD, instances, "ab", [], [(0, 99)])
+    found = violations(TOLD, instances, "ab", [(0, 99)])
     assert kinds(found) == ["doubled start", "doubled step", "unfinished"]
 
 
