@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
+from functools import lru_cache
 
 from bpmn_iot.clock import Clock
 from bpmn_iot.cluster.host import Host
@@ -13,8 +14,16 @@ from bpmn_iot.runtime.orders import Order
 from bpmn_iot.store import device_calls, nodes, work
 from bpmn_iot.store.database import Database, Topic
 from bpmn_iot.store.deployments import Catalogs
+from bpmn_iot_engine.catalog import Catalog
 from bpmn_iot_engine.errors import Rejected
 from bpmn_iot_engine.state import Write
+
+
+@lru_cache(maxsize=1)
+def _is_local(catalog: Catalog) -> bool:
+    """Whether every call is made in the lane of its token, so that no other node leaves one."""
+    elements = (each for version in catalog.versions for each in version.program.elements.values())
+    return all(each.site == each.fragment for each in elements if each.node.sensor)
 
 
 class DeviceCalls:
@@ -30,6 +39,7 @@ class DeviceCalls:
         self._database, self._catalogs, self._host = database, catalogs, host
         self._name, self._incarnation = node.server.name, node.incarnation
         self._executor = DeviceExecutor(self, DeviceAccess(sensors), clock)
+        self._last_survey: Survey | None = None
         self._running = ExitStack()
         self._running.callback(sensors.close)
 
@@ -41,7 +51,12 @@ class DeviceCalls:
     def stop(self) -> None:
         self._running.close()
 
-    def survey(self) -> Survey:
+    def survey(self, in_full: bool) -> Survey:
+        self._last_survey = self._survey(None if in_full else self._last_survey)
+        return self._last_survey
+
+    def _survey(self, last: Survey | None) -> Survey:
+        taken = self._host.touched_jobs.take()
         with self._database.read() as connection:
             _, catalog = self._catalogs.current(connection)
         if not catalog.calls_devices:
@@ -51,12 +66,16 @@ class DeviceCalls:
             if not (hosted := {lease.address for lease in leases}):
                 return Survey(catalog)
             _, catalog = self._catalogs.current(connection)
+            touched = None
+            if last and last.catalog is catalog and last.hosted == hosted and _is_local(catalog):
+                touched = taken | self._host.touched_jobs.since_taken()
             return Survey(
                 catalog,
                 hosted,
-                device_calls.job_versions(connection, self._name),
+                device_calls.job_versions(connection, self._name, touched),
                 device_calls.waiting_records(connection, catalog, hosted),
                 bool(self._host.brake(connection)),
+                touched,
             )
 
     def open_jobs(self, identifiers: Collection[str]) -> list[OpenJob]:

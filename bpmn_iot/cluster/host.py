@@ -16,11 +16,12 @@ from dataclasses import dataclass, field
 from bpmn_iot.clock import Clock, CorrectedClock, StepWatch
 from bpmn_iot.cluster.admission import Brake
 from bpmn_iot.cluster.requests import Outcome, Request, carry_out
+from bpmn_iot.executors.touched import TouchedJobs
 from bpmn_iot.runtime.batch import Batch, key_of
 from bpmn_iot.runtime.ids import id_source
 from bpmn_iot.runtime.letters import open_letters
 from bpmn_iot.runtime.losses import LossLog
-from bpmn_iot.store import nodes, placing, work
+from bpmn_iot.store import device_calls, nodes, placing, work
 from bpmn_iot.store.database import (
     Connection,
     Database,
@@ -34,6 +35,7 @@ from bpmn_iot.store.deployments import Catalogs
 from bpmn_iot.store.probe import try_write
 from bpmn_iot.threads import EssentialThread
 from bpmn_iot_deployer.buckets import PriorityBuckets
+from bpmn_iot_engine.catalog import Catalog
 from bpmn_iot_engine.errors import Full, Rejected
 from bpmn_iot_engine.timers import Jump
 
@@ -79,7 +81,8 @@ class Host:
         # When it last finished a round, in monotonic seconds.
         self.last_round = self._last_probe = time.monotonic()
         self._database, self._catalogs, self._node, self._clock = database, catalogs, node, clock
-        self._new_id = id_source(clock.furthest if isinstance(clock, CorrectedClock) else clock.now)
+        self._new_id: Callable[[], str] | None = None
+        self.touched_jobs = TouchedJobs()
         self._jump = StepWatch.jumps_of(clock)
         self._buckets: PriorityBuckets[int, None] = PriorityBuckets()
         self._requests: deque[Request] = deque()
@@ -190,13 +193,15 @@ class Host:
                 return min(share.next_due - now, LONGEST_SLEEP)
             # After the letters, so that it knows every address that they name.
             revision, catalog = self._catalogs.current(connection)
+            self._new_id = self._new_id or self._id_source(connection, catalog)
             batch = Batch(connection, catalog, self._new_id)
             outcomes = batch.run(now, lambda batch: self._steps(batch, share, jump))
             changes = batch.finish()
         epochs = {a: share.epochs[a] for a in changes.stepped if a in share.epochs}
         self._unsure, began = True, time.monotonic()
         try:
-            self._database.commit(changes, work.Fence(revision, epochs))
+            with self.touched_jobs.writing(changes.turn):
+                self._database.commit(changes, work.Fence(revision, epochs))
         except Stale:
             self._unsure = False
             raise
@@ -207,6 +212,11 @@ class Host:
         self._taken = []
         self._loss_log.note(changes.turn.losses)
         return 0
+
+    def _id_source(self, connection: Connection, catalog: Catalog) -> Callable[[], str]:
+        clock = self._clock
+        now = clock.furthest if isinstance(clock, CorrectedClock) else clock.now
+        return id_source(now, device_calls.last_order(connection, catalog))
 
     def _settle_doubt(self) -> None:
         """A commit that raised an error may still land. After this it has, or never will."""

@@ -18,9 +18,9 @@ class EmbeddedDevices:
         self._backend, self._lock, self._on_commit = backend, lock, on_commit
         self.is_closed = False
 
-    def survey(self) -> Survey:
+    def survey(self, in_full: bool) -> Survey:
         with self._lock:
-            return self._open().survey_calls()
+            return self._open().survey_calls(in_full)
 
     def open_jobs(self, identifiers: Collection[str]) -> list[OpenJob]:
         with self._lock:

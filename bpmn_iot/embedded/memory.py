@@ -64,6 +64,8 @@ class MemoryBackend:
         self._heap: list[_Due] = []
         self._serials = count()
         self._own_jobs: dict[str, Job] = {}
+        # Those that have changed since the last survey.
+        self._touched: set[str] = set()
         self._attachments: dict[str, Attachment] = {}
         self._attachment_bytes = 0
         # By kind and subject.
@@ -280,9 +282,11 @@ class MemoryBackend:
         for identifier, job in self._turn.jobs.items():
             if job and job.kind in ("sensor", "script"):
                 self._own_jobs[identifier] = job
-                self.has_news = True
-            elif self._own_jobs.pop(identifier, None):
-                self.has_news = True
+            elif not (job := self._own_jobs.pop(identifier, None)):
+                continue
+            self.has_news = True
+            if job.kind == "sensor":
+                self._touched.add(identifier)
 
     def _attach(self, attachment: Attachment) -> None:
         kept = self._attachments
@@ -317,16 +321,19 @@ class MemoryBackend:
         self.apply((address, FireTimer(key, number)))
         return True
 
-    def survey_calls(self) -> Survey:
+    def survey_calls(self, in_full: bool) -> Survey:
         catalog = self.catalog()
-        jobs = {job.id: version_of(job) for job in self._own_jobs.values() if job.kind == "sensor"}
+        touched, self._touched = None if in_full else self._touched, set()
+        own = self._own_jobs
+        found = own.values() if touched is None else filter(None, map(own.get, touched))
+        jobs = {job.id: version_of(job) for job in found if job.kind == "sensor"}
         calls = {
             (address, stage.id): row
             for address, unit in catalog.streams.items()
             for stage in unit.callers
             if (row := self.state(address, calls_key(address, stage.id)))
         }
-        return Survey(catalog, catalog.fragments.keys(), jobs, calls)
+        return Survey(catalog, catalog.fragments.keys(), jobs, calls, touched=touched)
 
     def device_jobs(self, identifiers: Collection[str]) -> list[OpenJob]:
         found = filter(None, map(self._own_jobs.get, identifiers))

@@ -14,6 +14,7 @@ from bpmn_iot.clock import Clock, StepWatch
 from bpmn_iot.connectors import Attachment
 from bpmn_iot.embedded.backend import Source
 from bpmn_iot.executors.host import OpenJob, Survey, open_job
+from bpmn_iot.executors.touched import sensor_jobs
 from bpmn_iot.runtime import orders
 from bpmn_iot.runtime.batch import Batch
 from bpmn_iot.runtime.completions import completion
@@ -105,6 +106,10 @@ class StoredBackend:
         self._edition: int | None = None
         self._turn = Turn(Catalog(), 0, self._new_id)
         self._recent, self._loss_log = Recent(), LossLog()
+        # The edition and catalog of the last survey of calls, and the jobs written since.
+        self._surveyed: tuple[int | None, Catalog] | None = None
+        self._touched: set[str] = set()
+        self._has_begun = False
         try:
             with self.reading() as connection:
                 self.has_news = not _live_servers(connection)
@@ -176,7 +181,7 @@ class StoredBackend:
             self._survey(connection)
 
     def _undone(self) -> None:
-        self._connection = self._batch = self._edition = self._failure = None
+        self._connection = self._batch = self._edition = self._failure = self._surveyed = None
         self._outputs, self._lost, self._has_calls = [], [], False
         self._recent.clear()
         if self._has_deployed:
@@ -200,6 +205,11 @@ class StoredBackend:
         if moved:
             require_open(connection, self.database.name)
         _, self._turn.catalog = self._catalogs.at(connection, revision)
+        if not self._has_begun and (
+            last := device_calls.last_order(connection, self._turn.catalog)
+        ):
+            self._turn.new_id = self._new_id = id_source(self._now, last)
+        self._has_begun = True
         if leased:
             self._take_over(connection)
         if unread:
@@ -248,6 +258,8 @@ class StoredBackend:
             self._edition = None
         self._outputs += turn.outputs
         self._has_calls |= turn.has_calls
+        if turn.catalog.has_sensors:
+            self._touched.update(sensor_jobs(turn))
         if turn.timers:
             self.has_news = True
         elif turn.catalog.has_sensors or turn.catalog.has_scripts:
@@ -343,17 +355,19 @@ class StoredBackend:
                 self._open_batch(connection).run(now, _fire, timer, jump)
         return True
 
-    def survey_calls(self) -> Survey:
+    def survey_calls(self, in_full: bool) -> Survey:
         with self.reading() as connection:
-            catalog = self._catalogs.current(connection)[1]
+            last, self._surveyed = self._surveyed, None
+            touched, self._touched = self._touched, set()
+            edition, catalog = self.database.edition(), self._catalogs.current(connection)[1]
             if not catalog.calls_devices or _live_servers(connection):
                 return Survey(catalog)
-            hosted, open_jobs = (
-                catalog.fragments.keys(),
-                device_calls.job_versions(connection, None),
-            )
+            self._surveyed = edition, catalog
+            among = None if in_full or edition is None or last != self._surveyed else touched
+            hosted = catalog.fragments.keys()
+            open_jobs = device_calls.job_versions(connection, None, among)
             calls = device_calls.waiting_records(connection, catalog, hosted)
-            return Survey(catalog, hosted, open_jobs, calls)
+            return Survey(catalog, hosted, open_jobs, calls, touched=among)
 
     def device_jobs(self, identifiers: Collection[str]) -> list[OpenJob]:
         with self.reading() as connection:

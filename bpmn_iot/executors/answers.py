@@ -22,6 +22,8 @@ from bpmn_iot_engine.errors import Rejected
 log = logging.getLogger(__name__)
 
 ANSWERS_PER_COMMIT = 200
+# Answers that can wait are gathered for this long, or until there are this many.
+GATHER_SECONDS, GATHERED_ANSWERS = 0.2, 50
 
 
 @dataclass(slots=True)
@@ -30,6 +32,8 @@ class Answer:
     attachment: Attachment | None = None
     # Called with the rejection, if any, once it is committed.
     then: Callable[[Rejected | None], None] | None = None
+    # More of its kind are about to follow, and no call waits for its commit.
+    can_wait: bool = False
 
 
 class AnswerQueue:
@@ -37,7 +41,7 @@ class AnswerQueue:
         """`lock` guards the queue, and is never held while the host is called."""
         self._host, self._lock = host, lock
         self._waiting: deque[Answer] = deque()
-        self.added = threading.Event()
+        self.added, self.is_due = threading.Event(), threading.Event()
         # Why the last commit failed.
         self.failure: str | None = None
 
@@ -46,6 +50,8 @@ class AnswerQueue:
 
     def add(self, answer: Answer) -> None:
         self._waiting.append(answer)
+        if not answer.can_wait or len(self._waiting) >= GATHERED_ANSWERS:
+            self.is_due.set()
         self.added.set()
 
     def commit_some(self) -> None:
@@ -56,6 +62,8 @@ class AnswerQueue:
                 batch.append(self._waiting.popleft())
                 if batch[-1].attachment:
                     break
+            if not self._waiting:
+                self.is_due.clear()
         orders, places = _merged(batch)
         try:
             rejections = self._host.commit(orders, batch[-1].attachment)

@@ -67,6 +67,10 @@ class DeviceCall(Entry, ABC):
     def skip(self, verdict: Verdict) -> None:
         """Answer for a write without making it."""
 
+    def is_last_word(self) -> bool:
+        """False if newer orders for its target are known to wait in a pipeline's buffer."""
+        return True
+
     def abandon(self) -> None:
         """`prepare` has found that it is no longer wanted."""
 

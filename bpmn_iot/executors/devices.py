@@ -15,17 +15,17 @@ import logging
 import threading
 import time
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import groupby
-from typing import cast
 
 from bpmn_iot.clock import Clock, VirtualClock, ticks
 from bpmn_iot.connectors import SensorError
-from bpmn_iot.executors.answers import AnswerQueue
+from bpmn_iot.executors.answers import GATHER_SECONDS, AnswerQueue
 from bpmn_iot.executors.calls import Attempt, DeviceCall, Outcome
 from bpmn_iot.executors.host import DeviceAccess, ExecutorHost
 from bpmn_iot.executors.pipelines import PipelineCalls
 from bpmn_iot.executors.tasks import TaskCall, TaskCalls
+from bpmn_iot.executors.threads import CallThreads
 from bpmn_iot.executors.writes import CallBoard
 from bpmn_iot.store.database import StoreError
 from bpmn_iot.threads import EssentialThread
@@ -33,10 +33,11 @@ from bpmn_iot_engine.errors import Rejected
 
 log = logging.getLogger(__name__)
 
-MAX_THREADS = 4_096
 SURVEY_SECONDS = 0.5
 # A survey costs more the more calls wait. It gets at most one part in this many of the time.
 SURVEY_SHARE = 5
+# The same for surveys that read every job, and not only those that the host knows to have changed.
+FULL_SURVEY_SHARE = 100
 PAUSE_AFTER_ERROR = 0.5
 # How long a stop waits for the writes under way, so that the next node need not repeat them.
 STOP_SECONDS = 2.0
@@ -57,9 +58,9 @@ class DeviceExecutor:
         self._tasks = TaskCalls(self._board, host)
         self._pipelines = PipelineCalls(self._board, is_patient=not is_virtual)
         self._hosted: Collection[int] = ()
-        self._trusted_until = self._sleeps_until = 0.0
+        self._trusted_until = self._sleeps_until = self._next_full_survey = 0.0
         self._running: set[DeviceCall] = set()
-        self._workers = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="device call")
+        self._workers = CallThreads()
         self._threads = [
             EssentialThread(target=self._dispatch, name="device calls", daemon=True),
             EssentialThread(target=self._commit, name="device answers", daemon=True),
@@ -81,7 +82,7 @@ class DeviceExecutor:
         for thread in self._threads:
             if thread.ident not in (None, threading.get_ident()):
                 thread.join()
-        self._workers.shutdown(wait=False, cancel_futures=True)
+        self._workers.close()
 
     def _is_writing(self) -> bool:
         with self._lock:
@@ -115,42 +116,54 @@ class DeviceExecutor:
         """Stubs run here and in order, so that a test can count on their sequence."""
         attempts = [(call, attempt) for call in calls if (attempt := self._prepare(call))]
         real = {
-            call: self._workers.submit(self._attempt, call, attempt)
+            call: self._workers.submit(partial(self._attempt, call, attempt))
             for call, attempt in attempts
             if not self._devices.is_stubbed(call.node)
         }
-        bugs = []
+        bugs: list[BaseException] = []
         for call, attempt in attempts:
-            outcome = real[call].result() if call in real else self._attempt(call, attempt)
+            try:
+                outcome = real[call].result() if call in real else self._attempt(call, attempt)
+            except BaseException as interruption:
+                # As by `pytest.fail` in a stub. Unanswered, the call would block its target.
+                bugs.insert(0, interruption)
+                outcome = RuntimeError(repr(interruption))
             with self._lock:
                 call.conclude(outcome)
-            is_bug = isinstance(outcome, Exception) and not isinstance(outcome, SensorError)
             # A pipeline counts it as an error of that record.
-            if is_bug and not call.pipeline:
+            if isinstance(outcome, Exception) and not (
+                isinstance(outcome, SensorError) or call.pipeline
+            ):
                 bugs.append(outcome)
         if bugs:
             self._commit_all()
-            raise cast(Exception, bugs[0])
+            raise bugs[0]
 
     def _commit_all(self) -> None:
         while self._answers:
             self._answers.commit_some()
 
     def _survey(self) -> None:
-        survey = self._host.survey()
+        # If it fails, it has lost track of what has changed.
+        next_full, self._next_full_survey = self._next_full_survey, 0
+        cpu = time.thread_time()
+        survey = self._host.survey(in_full=ticks() >= next_full)
         gained = survey.catalog.has_actuators and not set(survey.hosted) <= set(self._hosted)
         failed = self._host.failed_writes() if gained else []
         with self._lock:
-            self._hosted, self._board.on_edge = survey.hosted, bool(survey.catalog.edge)
-            self._board.recall(failed)
+            self._board.on_edge = bool(survey.catalog.edge)
             self._tasks.hold(survey.holds_tasks)
-            changed = self._tasks.changed(survey.jobs)
+            changed = self._tasks.changed(survey.jobs, survey.touched)
+        if survey.touched is None:
+            next_full = ticks() + (time.thread_time() - cpu) * FULL_SURVEY_SHARE
         found = self._host.open_jobs(changed) if changed else []
         with self._lock:
-            new = self._tasks.take(found) + self._pipelines.take(survey.catalog, survey.calls)
-            for call in _in_order_of_commits(new):
-                self._board.add(call)
+            self._hosted = survey.hosted
+            new, suspended = self._tasks.take(found)
+            new += self._pipelines.take(survey.catalog, survey.calls)
+            self._board.take(_in_order_of_commits(new), failed + suspended)
             self._board.expire_waiting()
+        self._next_full_survey = next_full
 
     def _startable(self) -> Iterator[DeviceCall]:
         board = self._board
@@ -161,7 +174,9 @@ class DeviceExecutor:
     def _prepare(self, call: DeviceCall) -> Attempt | None:
         try:
             attempt = call.prepare()
-        except StoreError:
+        except Exception as error:
+            if not isinstance(error, StoreError | Rejected):
+                log.exception("The call of %s could not be prepared", call.node.id)
             with self._lock:
                 self._board.retry(call, self._board.steady() + PAUSE_AFTER_ERROR)
             return None
@@ -180,6 +195,7 @@ class DeviceExecutor:
             return error
 
     def _dispatch(self) -> None:
+        took = 0.0
         while not self._stopping.is_set():
             self.news.clear()
             began, cpu = ticks(), time.thread_time()
@@ -192,7 +208,9 @@ class DeviceExecutor:
                 continue
             rest = (time.thread_time() - cpu) * (SURVEY_SHARE - 1)
             with self._lock:
-                self._trusted_until = began + 2 * (SURVEY_SECONDS + rest + ticks() - began)
+                # By the survey before, since this one may have taken long because the node froze.
+                self._trusted_until = began + 2 * (SURVEY_SECONDS + rest + took)
+                took = ticks() - began
                 self._sleeps_until = self._board.steady() + SURVEY_SECONDS
                 self._start_calls()
                 pause = self._sleeps_until - self._board.steady()
@@ -207,7 +225,7 @@ class DeviceExecutor:
             return True
         for call in self._startable():
             self._running.add(call)
-            self._workers.submit(self._make, call)
+            self._workers.submit(partial(self._make, call))
         due = self._board.scheduler.next_start(self._board.steady())
         if due is None or due >= self._sleeps_until:
             return False
@@ -235,6 +253,7 @@ class DeviceExecutor:
                 self._answers.added.wait()
                 self._answers.added.clear()
                 continue
+            self._answers.is_due.wait(GATHER_SECONDS)
             try:
                 self._answers.commit_some()
             except Exception:

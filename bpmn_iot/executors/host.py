@@ -36,6 +36,8 @@ class Survey:
     calls: Mapping[tuple[int, str], Calls] = field(default_factory=dict)
     # An edge has no room left for what the answers of tasks would add to its backlog.
     holds_tasks: bool = False
+    # If given, `jobs` covers only these, and the others are as they were.
+    touched: Collection[str] | None = None
 
 
 class OpenJob(NamedTuple):
@@ -50,7 +52,8 @@ def open_job(catalog: Catalog, job: Job, state: InstanceState) -> OpenJob:
 
 
 class ExecutorHost(Protocol):
-    def survey(self) -> Survey: ...
+    def survey(self, in_full: bool) -> Survey:
+        """Without `in_full`, it may leave out the jobs that are as in the last survey."""
 
     def open_jobs(self, identifiers: Collection[str]) -> list[OpenJob]:
         """Those of these that are unanswered and for this node to do, as of now."""

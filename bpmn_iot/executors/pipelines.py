@@ -75,6 +75,9 @@ class RecordCall(DeviceCall):
         self._failures += 1
         stage.board.retry(self, stage.board.steady() + pause)
 
+    def is_last_word(self) -> bool:
+        return not self._stage.is_followed
+
     def skip(self, verdict: Verdict) -> None:
         if verdict is Verdict.REPLACED:
             self._stage.finish(self, None)
@@ -91,7 +94,7 @@ class RecordCalls(CallingStage):
         self.pool = Pool(stage.buffer.concurrency, strict=not self._writes)
         # Those that are not finished, oldest first.
         self._calls: dict[int, RecordCall] = {}
-        self._uncommitted = 0
+        self._uncommitted, self.is_followed = 0, False
 
     def take(self, calls: Calls) -> list[DeviceCall]:
         new: list[DeviceCall] = []
@@ -100,7 +103,7 @@ class RecordCalls(CallingStage):
                 write = calls.writes.get(number) or self._unrecorded_write(arguments)
                 call = self._calls[number] = RecordCall(self, number, arguments, write)
                 new.append(call)
-        self.next = calls.first + len(calls.items)
+        self.next, self.is_followed = calls.first + len(calls.items), calls.is_followed
         return new
 
     def _unrecorded_write(self, arguments: Variables) -> Write | None:
@@ -120,10 +123,14 @@ class RecordCalls(CallingStage):
         self.board.remove(call)
         # An actuator's reading is empty.
         outcome = (result.envelope or None) if isinstance(result, Reading) else result
-        answers = Answers(self.id, call.number, [outcome], overtake=self._is_held_up())
+        is_held_up = self._is_held_up()
+        answers = Answers(self.id, call.number, [outcome], overtake=is_held_up)
         self._count_uncommitted(1)
         attachment = result.attachment if isinstance(result, Reading) else None
-        self.board.answers.add(Answer((self.address, answers), attachment, self._committed))
+        # Each commit rewrites all the records that wait.
+        can_wait = bool(self._calls) and not is_held_up
+        answer = Answer((self.address, answers), attachment, self._committed, can_wait)
+        self.board.answers.add(answer)
 
     def report(self, fault: str) -> None:
         answers = Answers(self.id, 0, [], fault, overtake=True)

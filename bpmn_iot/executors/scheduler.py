@@ -6,8 +6,8 @@ Invariants:
   which they joined it, and no more are under way than the first one's `width` allows. So with a
   width of 1, a call that is put back for a retry is never overtaken.
 - Every call also belongs to a pool, which limits how many start at once: that of its device, or of
-  its stage in a pipeline. A call that hangs stops counting against that limit, and a target that
-  has no call under way goes first. So a hanging target delays only its own calls.
+  its stage in a pipeline. Neither a call that hangs nor a retry counts against that limit, and a
+  target that has no call under way goes first. So a hanging target delays only its own calls.
 """
 
 from collections import OrderedDict
@@ -22,6 +22,8 @@ SLOW_SECONDS = 1.0
 MAX_CALLS_PER_DEVICE = 256
 # Past this many calls to a device, only targets that have none under way get one.
 SHARED_CALLS = 64
+# Each call that hangs lets one more start, since the next ones may well hang too. Up to this many.
+MAX_EXTRA_STARTS = 32
 
 # Whether its target has a call under way, its negated priority, its serial, and a tie-breaker.
 _Offer = tuple[bool, int, int, int, "Entry"]
@@ -43,9 +45,14 @@ class Pool:
         """When the next call may start, or None if that takes the end of another."""
         if self.held or len(self.running) >= (self.limit if self.strict else MAX_CALLS_PER_DEVICE):
             return None
-        starts = reversed(self.running.values())
-        recent = list(takewhile(lambda start: now < start + SLOW_SECONDS, starts))
-        return now if len(recent) < self.limit else recent[self.limit - 1] + SLOW_SECONDS
+        if len(self.running) < self.limit:
+            return now
+        latest = reversed(self.running.items())
+        recent = list(takewhile(lambda each: now < each[1] + SLOW_SECONDS, latest))
+        limit = self.limit + min(len(self.running) - len(recent), MAX_EXTRA_STARTS)
+        if sum(not call.has_failed for call, _ in recent) < limit:
+            return now
+        return recent[-1][1] + SLOW_SECONDS
 
 
 class Entry:

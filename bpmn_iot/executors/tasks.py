@@ -1,7 +1,7 @@
 """The calls of sensor and actuator tasks: from a job to the command that answers it."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 
 from bpmn_iot.connectors import SensorCall, SensorError
@@ -155,27 +155,39 @@ class TaskCalls:
         self._calls: dict[str, TaskCall] = {}
         self._pools: dict[str | None, Pool] = {}
         self._held = False
+        # The jobs as last surveyed, and those of them whose calls have yet to catch up.
+        self._versions: dict[str, JobVersion] = {}
+        self._behind: set[str] = set()
 
     def _is_busy(self, call: TaskCall) -> bool:
         return call.is_answering or call in call.pool.running
 
-    def changed(self, jobs: Mapping[str, JobVersion]) -> list[str]:
+    def changed(self, jobs: Mapping[str, JobVersion], touched: Collection[str] | None) -> list[str]:
         """Drop the calls whose jobs have gone, and return the jobs that have to be read."""
-        now = self._board.steady()
-        for identifier in self._calls.keys() - jobs.keys():
-            call = self._calls[identifier]
-            if not self._is_busy(call) and call.awaits_attempt_until <= now:
-                self._calls.pop(identifier).leave(finished=False)
-        return [
-            identifier
-            for identifier, version in jobs.items()
-            if not (known := self._calls.get(identifier))
-            or (known.version != version and not self._is_busy(known))
-        ]
+        if touched is None:
+            self._versions, touched = {}, self._calls.keys() | jobs.keys()
+        for identifier in touched:
+            self._versions.pop(identifier, None)
+        self._versions.update(jobs)
+        now, unread = self._board.steady(), []
+        suspects, self._behind = self._behind.union(touched), set()
+        for identifier in suspects:
+            call, version = self._calls.get(identifier), self._versions.get(identifier)
+            if version is None:
+                if call and (self._is_busy(call) or call.awaits_attempt_until > now):
+                    self._behind.add(identifier)
+                elif call:
+                    self._calls.pop(identifier).leave(finished=False)
+            elif not call or call.version != version:
+                self._behind.add(identifier)
+                if not (call and self._is_busy(call)):
+                    unread.append(identifier)
+        return sorted(unread)
 
-    def take(self, found: list[OpenJob]) -> list[DeviceCall]:
-        """Return the calls that are new."""
+    def take(self, found: list[OpenJob]) -> tuple[list[DeviceCall], list[Write]]:
+        """Return the calls that are new, and the writes that are suspended."""
         new: list[DeviceCall] = []
+        suspended: list[Write] = []
         for each in found:
             job, known = each.job, self._calls.get(each.job.id)
             if known and (self._is_busy(known) or known.version == version_of(job)):
@@ -190,8 +202,8 @@ class TaskCalls:
             if not job.paused:
                 new.append(call)
             elif call.write and call.task.ordered:
-                self._board.recall([call.write])
-        return new
+                suspended.append(call.write)
+        return new, suspended
 
     def hold(self, held: bool) -> None:
         if held != self._held:

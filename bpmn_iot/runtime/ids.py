@@ -8,9 +8,12 @@ from itertools import count
 _PADDING = 1 << 84
 
 
-def id_source(now: Callable[[], float]) -> Callable[[], str]:
-    """The millisecond, then a counter that starts at a random point. Both never go back."""
-    counter, latest = count(secrets.randbits(39)), 0.0
+def id_source(now: Callable[[], float], after: str = "") -> Callable[[], str]:
+    """The millisecond, then a counter that starts at a random point. Both never go back.
+
+    Every id sorts behind `after`, whatever the clock says.
+    """
+    counter, latest = count(secrets.randbits(39)), time_of(after) + 0.0005 if after else 0.0
 
     def new_id() -> str:
         nonlocal latest

@@ -22,11 +22,21 @@ def _unanswered(node: str | None) -> tuple[str, list[Any]]:
     return f"locked_until < ? AND {hosted}", [work.NEVER, node]
 
 
-def job_versions(connection: Connection, node: str | None) -> dict[str, tuple[int, float]]:
+def job_versions(
+    connection: Connection, node: str | None, among: Collection[str] | None = None
+) -> dict[str, tuple[int, float]]:
     """The attempt and the end of the back-off of each sensor and actuator task's job."""
     condition, values = _unanswered(node)
-    sql = f"SELECT id, attempt, not_before FROM job WHERE kind || '' = 'sensor' AND {condition}"
-    return {job: (attempt, due) for job, attempt, due in connection.rows(sql, values)}
+    select = f"SELECT id, attempt, not_before FROM job WHERE {condition}"
+    if among is None:
+        rows = connection.rows(f"{select} AND kind || '' = 'sensor'", values)
+    else:
+        rows = []
+        for some in chunks(among):
+            # Spelt so that it goes by the ids, and by no index of the kinds.
+            sql = f"{select} AND '' || kind = 'sensor' AND id IN ({marks(some)})"
+            rows += connection.rows(sql, (*values, *some))
+    return {job: (attempt, due) for job, attempt, due in rows}
 
 
 def with_inputs(
@@ -81,3 +91,20 @@ def failed_writes(connection: Connection, catalog: Catalog) -> list[Write]:
             with suppress(StoreDamaged):
                 found.append(decode(codec.incidents, body).write)
     return [write for write in found if write]
+
+
+def last_order(connection: Connection, catalog: Catalog) -> str:
+    """The greatest `sequence` of the unfinished writes, but for those that an edge has ordered.
+
+    A node's ids go on from it, so that a clock that is set back during a restart reorders nothing.
+    """
+    if not catalog.has_actuators or catalog.edge:
+        return ""
+    writes = failed_writes(connection, catalog)
+    for (body,) in connection.rows("SELECT body FROM job WHERE kind || '' = 'sensor'"):
+        with suppress(StoreDamaged):
+            if write := decode(codec.jobs, body).write:
+                writes.append(write)
+    for calls in waiting_records(connection, catalog, catalog.streams).values():
+        writes += calls.writes.values()
+    return max((each.sequence for each in writes if not each.origin.via_edge), default="")

@@ -113,3 +113,22 @@ def test_the_cluster_refuses_a_retry_that_a_write_on_the_edge_has_followed(site,
     cloud.await_state(cloud.start(want="closed"))
     with refused(409, "write-superseded"):
         cloud.client.post("incidents", incident["id"], "retry")
+
+
+def test_an_edge_that_has_restarted_makes_no_old_retry_for_a_token_in_the_cluster(site, valve):
+    valve.script(status(400), {})
+    inner = node("startEvent", "enter") + write(address=valve.url) + flows("enter step")
+    kept = diagram(
+        node("startEvent", "start"),
+        node("subProcess", "order", inner),
+        flows("start order"),
+        lanes=[lane("office", "start order enter", "layer=cloud"), lane("plant", "step", NORTH)],
+    )
+    cloud, _ = site.join(kept, across(valve, "local"))
+    cloud.start(want="open")
+    (incident,) = wait_until(lambda: cloud.items("incidents"))
+    site.start_edge()
+    cloud.await_state(cloud.start("local", want="closed"))
+    cloud.client.post("incidents", incident["id"], "retry")
+    wait_until(lambda: any("superseded" in each["message"] for each in cloud.items("incidents")))
+    assert [each.json for each in valve.requests] == ["open", "closed"]

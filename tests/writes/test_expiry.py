@@ -1,7 +1,10 @@
 """An order that has waited too long for a link, a server or its device is not carried out."""
 
+from unittest.mock import patch
+
 import pytest
 
+from bpmn_iot.executors.devices import DeviceExecutor
 from support.laned import diagram, flows, lane, node
 from support.served import timer
 from writes.plant import ordering, write
@@ -139,3 +142,21 @@ def test_after_downtime_a_start_timer_is_as_late_as_its_last_moment(
     engine = deployed(diagram(start, write(value="1"), flows("start step")))
     downtime(engine, 20 * HOUR)
     assert valves.written == written
+
+
+def test_a_close_is_not_lost_after_an_open_that_was_interrupted(deployed, valves):
+    engine = deployed(
+        diagram(
+            node("startEvent", "start"),
+            write("open", value='"open"'),
+            node("boundaryEvent", "late", timer("PT1S"), attachedToRef="open"),
+            write("close", value='"closed"'),
+            flows("start open"),
+            flows("late close"),
+        )
+    )
+    # The program ends while the device may be opening the valve.
+    with patch.object(DeviceExecutor, "run_round", return_value=False):
+        engine.start("p")
+    downtime(engine, 10 * HOUR)
+    assert valves.written == ["closed"]

@@ -207,3 +207,52 @@ def test_a_set_point_does_not_replace_a_write_that_has_not_allowed_it(deployed, 
 def test_a_setting_that_cannot_hold_is_refused(settings, saying):
     with pytest.raises(ModelError, match=saying):
         package(ordering(**settings))
+
+
+def reopened(path, valves):
+    """Each has a clock of its own, which begins at the same moment."""
+    engine = Engine(path, VirtualClock())
+    engine.stub("valves", valves)
+    return engine
+
+
+@pytest.mark.parametrize("set_back", [0, 10])
+def test_a_clock_that_is_set_back_during_a_restart_reorders_nothing(tmp_path, valves, set_back):
+    valves.go_down()
+    for number in range(6):
+        with reopened(tmp_path / "state.db", valves) as engine:
+            if not number:
+                engine.deploy(package(ordering(retries=50, backoff="PT1M")))
+                engine.advance(set_back)
+            engine.start("p", {"want": number})
+    valves.come_back()
+    with reopened(tmp_path / "state.db", valves) as engine:
+        engine.advance(100)
+    assert valves.written == list(range(6))
+
+
+def test_after_a_restart_an_older_write_does_not_supersede_a_suspended_one(tmp_path, valves):
+    valves.go_down()
+    with reopened(tmp_path / "state.db", valves) as engine:
+        engine.deploy(package(ordering(backoff="PT1M")))
+        engine.start("p", {"want": "open"})
+        engine.suspend(newer := engine.start("p", {"want": "closed"}).id)
+    valves.come_back()
+    with reopened(tmp_path / "state.db", valves) as engine:
+        engine.advance(100)
+        engine.resume(newer)
+    assert valves.written == ["open", "closed"]
+
+
+def test_the_rules_hold_when_surveys_read_only_the_jobs_that_changed(deployed, valves, monkeypatch):
+    monkeypatch.setattr("bpmn_iot.executors.devices.FULL_SURVEY_SHARE", 1e12)
+    engine = deployed(ordering(retries=50))
+    valves.go_down()
+    instances = [engine.start("p", {"want": number}) for number in range(5)]
+    engine.cancel(instances[0].id)
+    engine.suspend(instances[4].id)
+    engine.advance(20)
+    valves.come_back()
+    engine.advance(5)
+    engine.resume(instances[4].id)
+    assert valves.written == [1, 2, 3, 4]

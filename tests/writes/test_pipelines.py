@@ -120,3 +120,26 @@ def test_a_new_version_writes_after_all_that_the_old_one_has_buffered(deployed, 
     valves.come_back()
     engine.advance(5)
     assert valves.written == list(range(8))
+
+
+def test_an_order_is_not_the_newest_while_newer_ones_wait_in_the_buffer(deployed, valves):
+    dropping = iot("buffer", size=10, overflow="drop-head")
+    engine = deployed(controller(buffer=dropping, backoff="PT10M"))
+    valves.go_down()
+    for number in range(5):
+        feed(engine, number)
+    engine.advance(2 * HOUR)
+    valves.come_back()
+    engine.advance(600)
+    assert (valves.written, figures(engine).errors) == ([4], 4)
+
+
+def test_the_latest_set_point_replaces_records_whatever_the_overflow(deployed, valves):
+    dropping = iot("buffer", size=10, overflow="drop-new")
+    engine = deployed(controller(buffer=dropping, latestOnly="true"))
+    valves.go_down()
+    for number in range(20):
+        feed(engine, number)
+    valves.come_back()
+    engine.advance(5)
+    assert valves.written == [19]

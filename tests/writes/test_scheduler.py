@@ -1,5 +1,6 @@
 """Which call starts next, with the time as a plain number."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -42,6 +43,22 @@ def test_a_device_gets_only_so_many_calls_and_another_device_its_own():
         started(scheduler, second)
     assert len(gateway.running) == MAX_CALLS_PER_DEVICE
     assert added(scheduler, Pool(32), "valve") == started(scheduler, 60)
+
+
+@pytest.mark.parametrize(("timeout", "begins"), [(0.5, 60), (3, 60), (10, 60), (60, 0)])
+def test_targets_that_time_out_again_and_again_starve_no_other_of_a_pipeline(timeout, begins):
+    scheduler, stage = Scheduler(), Pool(1)
+    for unit in range(30):
+        added(scheduler, stage, unit, width=1)
+    sound, calls = Entry("sound", 1, stage, 3), []
+    for now in (tick / 4 for tick in range(4 * (begins + 5) + 1)):
+        for call, start in list(stage.running.items()):
+            if now >= start + timeout:
+                scheduler.put_back(call, now + 5, now)
+        if now == begins:
+            scheduler.add(sound, now)
+        calls += started(scheduler, now)
+    assert sound in calls
 
 
 def test_a_higher_priority_goes_first():

@@ -1,5 +1,7 @@
 """The same rules with threads, real devices and each kind of store."""
 
+import subprocess
+import sys
 import threading
 from contextlib import ExitStack
 from unittest.mock import patch
@@ -8,6 +10,7 @@ import pytest
 
 from access.holders import ADMIN, ask, issue, typed
 from bpmn_iot import Engine
+from bpmn_iot.store import device_calls
 from bpmn_iot.store.database import StoreUnavailable
 from support.devices import ScriptedDevice, hang, held, status
 from support.laned import extension, node
@@ -158,3 +161,47 @@ def test_a_worker_cannot_answer_for_a_device_but_an_operator_can(tmp_path, route
             for role in ("worker", "operator")
         ]
     assert replies[0].status_code == 403 and replies[1].status_code < 300
+
+
+def test_many_writes_that_wait_are_not_read_again_for_each_new_one(server, monkeypatch):
+    monkeypatch.setattr("bpmn_iot.executors.devices.FULL_SURVEY_SHARE", 1e12)
+    counts, read = [], device_calls.job_versions
+
+    def counted(*arguments):
+        counts.append(len(found := read(*arguments)))
+        return found
+
+    monkeypatch.setattr(device_calls, "job_versions", counted)
+    with ScriptedDevice(status(503)) as dead, ScriptedDevice(status(503), {}) as valve:
+        server.deploy(ordering("stuck", address=dead.url, retries=100))
+        server.deploy(ordering(address=valve.url, backoff="PT0.01S"))
+        items = [{"process": "stuck", "variables": {"want": n}} for n in range(100)]
+        server.client.post("instances", "batch", items=items)
+        dead.wait_for(3)
+        counts.clear()
+        for number in range(3):
+            server.await_state(server.start(want=number))
+    assert values(valve) == [0, 0, 1, 2] and max(counts) < 100
+
+
+def test_a_call_that_hangs_does_not_keep_its_program_from_ending(tmp_path):
+    program = """if True:
+        import sys
+        from bpmn_iot import Engine
+        engine = Engine()
+        engine.deploy(sys.argv[1])
+        engine.start("p")
+        sys.stdin.read()
+        engine.close()
+    """
+    with ScriptedDevice(hang()) as gateway:
+        read = iot("sensorTask", type="level", address=gateway.url, timeout="PT1H")
+        path = tmp_path / "p.bpmn"
+        path.write_bytes(one_step(node("serviceTask", "step", extension(read))))
+        child = subprocess.Popen([sys.executable, "-c", program, path], stdin=subprocess.PIPE)
+        try:
+            gateway.wait_for(1)
+            child.communicate(timeout=60)
+        finally:
+            child.kill()
+    assert child.returncode == 0

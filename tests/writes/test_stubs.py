@@ -50,3 +50,13 @@ def test_a_stub_that_fails_an_assertion_fails_the_test():
         engine.stub("valves", check)
         with pytest.raises(AssertionError):
             engine.start("p", {"want": "open"})
+
+
+def test_a_stub_that_interrupts_the_test_does_not_block_its_target(deployed, valves):
+    engine = deployed(ordering())
+    engine.stub("valves", lambda _: pytest.fail("It was not to be called."))
+    with pytest.raises(pytest.fail.Exception):
+        engine.start("p", {"want": "open"})
+    engine.stub("valves", valves)
+    engine.start("p", {"want": "closed"})
+    assert valves.written == ["closed"]

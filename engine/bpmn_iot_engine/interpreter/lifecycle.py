@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from bpmn_iot_engine.commands import Cancel, Variables
 from bpmn_iot_engine.ids import home_of
-from bpmn_iot_engine.interpreter import waits
+from bpmn_iot_engine.interpreter import waits, writes
 from bpmn_iot_engine.interpreter.program import Element, Step
 from bpmn_iot_engine.interpreter.run import Fault, Run
 from bpmn_iot_engine.model import GATEWAYS, Assignment, Kind
@@ -191,6 +191,9 @@ def terminate(run: Run, activation: Activation) -> Activation:
     waits.disarm_all(run, activation)
     if activation.job:
         run.turn.jobs[activation.job.id] = None
+        # An attempt may be under way.
+        if write := activation.job.write:
+            writes.note_attempt(run.state, write.target)
     if activation.called:
         run.send(home_of(activation.called), Cancel(activation.called, by_caller=True))
     if entry := run.elements[activation.element].terminated:

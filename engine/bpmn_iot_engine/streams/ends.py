@@ -12,7 +12,7 @@ from bpmn_iot_engine.commands import (
     Thrower,
     Variables,
 )
-from bpmn_iot_engine.model import MessageEvent, Node, SignalEvent
+from bpmn_iot_engine.model import WRITTEN_INPUT, MessageEvent, Node, SignalEvent
 from bpmn_iot_engine.router import router_for
 from bpmn_iot_engine.state import Write
 from bpmn_iot_engine.streams.context import Context, Items, Operator
@@ -20,7 +20,7 @@ from bpmn_iot_engine.streams.keys import key_text, keyed
 from bpmn_iot_engine.streams.model import Buffer
 from bpmn_iot_engine.streams.operators import parameters
 from bpmn_iot_engine.streams.state import Calls, calls_key
-from bpmn_iot_engine.targets import target_of
+from bpmn_iot_engine.targets import input_names, target_of
 
 # How many records a blocking operator hands to the executor at a time. Writes get more, so that
 # those to a target that is down leave room for the others.
@@ -38,9 +38,11 @@ class Call(Operator):
         self.node, buffer = node, node.buffer or Buffer()
         writes = node.sensor and node.sensor.value
         self.kind = "sink" if node.sink else "actuator" if writes else "sensor"
-        # A record taken ahead of its turn would escape a policy that drops.
+        # A record taken ahead of its turn would escape a policy that drops, unless it is replaced.
         ahead = min(READS_AHEAD if self.kind == "sensor" else WRITES_AHEAD, buffer.size)
-        self.limit = max(buffer.concurrency, ahead if buffer.overflow == "block" else 1)
+        looks_ahead = buffer.overflow == "block" or bool(node.sensor and node.sensor.latest_only)
+        self.limit = max(buffer.concurrency, ahead if looks_ahead else 1)
+        self.has_one_target = bool(writes) and input_names(node) == [WRITTEN_INPUT]
 
     def _calls(self, context: Context) -> Calls:
         key = calls_key(context.fragment.address, context.stage)
@@ -63,6 +65,11 @@ class Call(Operator):
                 calls.writes[number] = Write("", target, context.turn.new_id(), "", origin)
         context.state.outstanding += len(items)
         context.turn.has_calls = True
+
+    def note_buffered(self, count: int, context: Context) -> None:
+        calls = self._calls(context)
+        if calls.is_followed != bool(count):
+            calls.is_followed, context.turn.has_calls = bool(count), True
 
     def answer(self, answers: Answers, context: Context) -> Items:
         """Answers that were given before, as by the lane's last server, are passed over."""

@@ -184,6 +184,8 @@ class Calls(Tagged):
     # By number: an actuator's orders, and the outcomes of records that wait for earlier ones.
     writes: dict[int, Write] = field(default_factory=dict)
     done: dict[int, Variables | str | None] = field(default_factory=dict)
+    # An actuator has one target, and newer orders for it wait in its buffer.
+    is_followed: bool = False
 
     def numbered(self) -> Sequence[int]:
         return self.numbers or range(self.first, self.first + len(self.items))

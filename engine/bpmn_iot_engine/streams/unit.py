@@ -300,6 +300,8 @@ class Step:
             if isinstance(operator, Inlet):
                 self._credit(stage, count)
         self.origin = self.arrival
+        if isinstance(operator, Call) and operator.has_one_target:
+            operator.note_buffered(len(waiting), context)
         if state.origins:
             ages.trim(state.origins, len(waiting))
         if state.ended and not waiting:
