@@ -13,7 +13,7 @@ from dataclasses import replace
 import msgspec
 from msgspec import msgpack
 
-from bpmn_iot.edge import force, marks, recount, wire
+from bpmn_iot.edge import duplicates, force, marks, recount, wire
 from bpmn_iot.edge.rows import REPLICATED, Place
 from bpmn_iot.edge.view import Territory
 from bpmn_iot.store import diverged, losses, replicas, replies, work
@@ -225,6 +225,9 @@ class _Intake:
             if type(command) is c.Unsubscribe and command.subscriber.instance in abandoned:
                 body = codec.encode(msgspec.structs.replace(command, abandoned=True))
             groups["send"].append((address, codec.FORMAT, body, letter.reply_to))
+            if type(command) is c.Hold:
+                for home, notice in duplicates.notices(self._connection, self._territory, command):
+                    groups["send"].append((home, codec.FORMAT, codec.encode(notice), None))
             if isinstance(command, c.JobCommand):
                 job = part_id(command.instance, address, command.key)
                 groups["answer_job"].append((work.NEVER, job, command.attempt))

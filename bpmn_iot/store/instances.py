@@ -106,6 +106,18 @@ def status(connection: Connection, instance: str) -> Status:
     raise unknown("instance", instance)
 
 
+def with_key_since(
+    connection: Connection, process: str, key: str, since: float, limit: int
+) -> list[tuple[str, int]]:
+    """The newest instances with this business key that had not ended by then, and their homes."""
+    rows = connection.rows(
+        "SELECT id, home FROM instance WHERE business_key = ? AND process = ? "
+        "AND (ended IS NULL OR ended > ?) ORDER BY id DESC LIMIT ?",
+        (key, process, since, limit),
+    )
+    return [(instance, home) for instance, home in rows]
+
+
 def all_ids(connection: Connection) -> list[str]:
     return [row[0] for row in connection.rows("SELECT id FROM instance ORDER BY id")]
 

@@ -445,6 +445,8 @@ class Hold(Tagged):
     instance: str = ""
     # The instance whose end has made room for it.
     replaces: str | None = None
+    # When it was started, if its own router says this.
+    since: float | None = None
 
 
 class Release(Tagged):

@@ -335,7 +335,8 @@ class Channel:
             )
             creation[1].header.cause = message.cause
             if exclusive:
-                self._claim(Hold(self.name, message.key, version.process, creation[1].instance))
+                hold = Hold(self.name, message.key, version.process, creation[1].instance)
+                self._claim(replace(hold, since=self.turn.now))
             self.turn.sends.append(creation)
             started.append(version.process)
         return started

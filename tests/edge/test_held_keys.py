@@ -1,5 +1,7 @@
 """One instance for a key, when an outage lets both sides start one, and alarms that wait for it."""
 
+import pytest
+
 from bpmn_iot.connectors import Device
 from edge.sites import only_job, split
 from support.laned import extension, node
@@ -46,6 +48,25 @@ def test_both_instances_show_it_and_the_key_is_held_until_both_have_ended(site):
     )
     finish(site, edge, following)
     assert [cloud.instance(each)["variables"] for each in running(cloud)] == [{"n": 3}]
+
+
+@pytest.mark.parametrize("overlaps", [True, False])
+def test_one_that_the_cluster_ended_during_the_outage_is_shown_if_both_ran_at_once(site, overlaps):
+    cloud, edge = site.join(split("start job end", "start job end", START, before=DECLARED))
+    site.cut()
+    cloud.deploy(split("start job end", "", START, before=DECLARED))
+    assert publish(cloud, 0) == "started"
+    (far,) = wait_until(lambda: running(cloud))
+    if overlaps:
+        assert publish(edge, 1) == "started"
+    cloud.client.post("jobs", only_job(cloud, far), "complete")
+    wait_until(lambda: cloud.instance(far)["ended"])
+    if not overlaps:
+        assert publish(edge, 1) == "started"
+    site.settle()
+    (near,) = running(cloud)
+    found = [cloud.instance(far)["duplicates"], edge.instance(near)["duplicates"]]
+    assert found == ([[near], [far]] if overlaps else [[], []])
 
 
 def test_an_edge_holds_the_key_for_an_instance_that_runs_in_the_cloud(site):
