@@ -13,7 +13,7 @@ from dataclasses import replace
 import msgspec
 from msgspec import msgpack
 
-from bpmn_iot.edge import duplicates, force, marks, recount, wire
+from bpmn_iot.edge import duplicates, force, marks, parcels, recount, wire
 from bpmn_iot.edge.rows import REPLICATED, Place
 from bpmn_iot.edge.view import Territory
 from bpmn_iot.store import diverged, losses, replicas, replies, work
@@ -243,6 +243,9 @@ class _Intake:
                 statement = replace(statement, conflict="DO NOTHING")
             if rows:
                 connection.many(statement.for_one, rows)
+            if name in ("put_state", "put_page") and self._is_rejoining:
+                # The record of what it was told of is as old as the backup.
+                parcels.grant_attachments(connection, self._edge, (row[-1] for row in rows))
             if name == "put_state" and self._is_rejoining:
                 replicas.renewed(connection, self._edge, (row[:2] for row in rows))
         for why, count in self.passed_over.items():

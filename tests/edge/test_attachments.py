@@ -56,3 +56,17 @@ def test_an_edge_gets_no_attachment_that_it_was_not_told_of(site, camera):
     for path in (url, "/api/v1/attachments/" + "0" * 64, "/api/v1/attachments/nonsense"):
         reply = edge.http.get(path)
         assert (reply.status_code, reply.json["code"]) == (404, "attachment-not-found")
+
+
+def test_after_rejoining_it_fetches_what_its_instances_refer_to(site, camera):
+    cloud, edge = site.join(split("start read job end", "job", shot(camera)))
+    site.cut()
+    url = url_in(cloud, instance := cloud.start())
+    site.back_up()
+    site.line.mend()
+    only_job(cloud, instance)
+    site.settle()
+    cloud = site.restore()
+    site.line.mend()
+    cloud.client.post("nodes", "edge", "rejoin")
+    assert wait_until(lambda: edge.http.get(url).data == picture(1))
