@@ -3,11 +3,12 @@
 import logging
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from bpmn_iot.clock import Clock
 from bpmn_iot.connectors.calls import UNAVAILABLE, SensorError
-from bpmn_iot.store import copies
+from bpmn_iot.store import copies, nodes
 from bpmn_iot.store.database import Database, StoreError
 from bpmn_iot_engine.errors import NotFound
 from bpmn_iot_engine.ids import locate
@@ -21,6 +22,8 @@ class Copies:
         self._root = data_dir.resolve()
         # So that a file is not written anew between being found old and being removed.
         self._lock = threading.Lock()
+        # The absent servers whose copies it has looked for, each with its last incarnation.
+        self._searched: set[tuple[str, str]] = set()
 
     def record(self, file: Path, idempotency_key: str, digest: str | None) -> None:
         """The file is about to be written. A task's key is its job's id; a pipeline has no job."""
@@ -37,6 +40,7 @@ class Copies:
 
     def remove_old(self, before: float) -> Iterator[None]:
         """It yields after each commit."""
+        yield from self._take_over()
         failures: list[OSError] = []
 
         def remove(path: str) -> bool:
@@ -58,3 +62,18 @@ class Copies:
             yield
         for error in failures:
             log.warning("Some old copies of readings cannot be removed: %s", error)
+
+    def _take_over(self) -> Iterator[None]:
+        """A server that starts on another port, or in a new container, has a new name."""
+
+        def is_here(path: str) -> bool:
+            with suppress(OSError):
+                return (self._root / path).is_file()
+            return False
+
+        with self._database.read() as connection:
+            absent = [each for each in nodes.nodes(connection) if each.state != nodes.AVAILABLE]
+        for name, incarnation in {(n.server.name, n.incarnation) for n in absent} - self._searched:
+            if name != self._node:
+                yield from copies.take_over(self._database, self._node, name, is_here)
+            self._searched.add((name, incarnation))

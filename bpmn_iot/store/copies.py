@@ -20,6 +20,30 @@ def record(
         )
 
 
+def take_over(
+    database: Database, node: str, absent: str, is_here: Callable[[str], bool]
+) -> Iterator[None]:
+    """Make those copies of the node `absent` this node's whose files are in its own folder."""
+    after = ""
+    while True:
+        with database.read() as connection:
+            sql = "SELECT path FROM reading_copy WHERE node = ? AND path > ? ORDER BY path LIMIT ?"
+            paths = [path for (path,) in connection.rows(sql, (absent, after, COPIES_PER_COMMIT))]
+        if not paths:
+            return
+        if here := [*filter(is_here, paths)]:
+            chosen = f"FROM reading_copy WHERE node = ? AND path IN ({marks(here)})"
+            with database.update() as connection:
+                connection.rows(
+                    f"""INSERT INTO reading_copy (node, path, instance, digest, written)
+                    SELECT ?, path, instance, digest, written {chosen} ON CONFLICT DO NOTHING""",
+                    (node, absent, *here),
+                )
+                connection.rows(f"DELETE {chosen}", (absent, *here))
+        after = paths[-1]
+        yield
+
+
 def remove_old(
     database: Database, node: str, before: float, remove: Callable[[str], bool]
 ) -> Iterator[None]:

@@ -71,3 +71,12 @@ def test_another_nodes_copies_and_what_lies_behind_a_link_are_left_alone(server,
     (data / "north").rename(data / "archive")
     (data / "north").symlink_to(data / "archive")
     assert sweep(server, data) == [".json"] and rows(server, "reading_copy") == 0
+
+
+def test_a_server_with_a_new_name_removes_what_it_wrote_under_the_old_one(store_location, data):
+    with LocalServer(store_location, data_dir=data) as server:
+        server.client.post("jobs", read(server, {"value": 1}), "complete")
+    with LocalServer(store_location, name="b", data_dir=data) as server:
+        assert sweep(server, data / "elsewhere", name="c") == []
+        assert rows(server, "reading_copy") == 1
+        assert sweep(server, data, name="b") == [] and rows(server, "reading_copy") == 0
