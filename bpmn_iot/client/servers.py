@@ -67,7 +67,7 @@ def checked_variables(variables: Mapping[str, Any] | None) -> dict[str, Any]:
     if not isinstance(variables, Mapping):
         raise ClientError(f"Expected variables by name, found a {type(variables).__name__}.")
     try:
-        checked: dict[str, Any] = to_variable(variables)
+        checked: dict[str, Any] = to_variable(variables, keep_written=True)
     except FeelError as error:
         raise ClientError(f"In the variables, {error}.") from None
     return checked

@@ -12,7 +12,8 @@ from bpmn_iot.scripts.process import Invocation
 from bpmn_iot_engine import views
 from bpmn_iot_engine.catalog import Catalog
 from bpmn_iot_engine.errors import Invalid
-from bpmn_iot_engine.feel.json_text import decode_json
+from bpmn_iot_engine.feel import FeelError, to_reading
+from bpmn_iot_engine.feel.json_text import decode_device_json
 from bpmn_iot_engine.ids import locate
 from bpmn_iot_engine.model import Node
 from bpmn_iot_engine.scripts.model import Result
@@ -64,14 +65,14 @@ def work_for(catalog: Catalog, node: str, job: Job, state: InstanceState) -> Tas
 
 
 def value_in(result: Result) -> Any:
-    """The output as JSON, or else its last line as JSON, or else None."""
+    """The output as JSON, or else its last line as JSON, or else None. A NaN in it is None."""
     whole = result.output.strip()
     before, _, last = whole.rpartition("\n")
     # Where the beginning was dropped, what is left of a line may be JSON by chance.
     candidates = ([last] if before else []) if result.truncated else [whole, last]
     for text in candidates:
-        with suppress(msgspec.DecodeError, RecursionError, Invalid):
-            value = decode_json(text)
+        with suppress(msgspec.DecodeError, RecursionError, FeelError, Invalid):
+            value = to_reading(decode_device_json(text.encode()), [], keep_written=True)
             # As deep as it will be within the result variable.
             orders.checked_variables({"result": {"value": value}})
             return value

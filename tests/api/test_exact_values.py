@@ -5,8 +5,10 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from bpmn_iot import RemoteEngine
 from bpmn_iot.cli import main
 from bpmn_iot.connectors import Device
+from bpmn_iot.readings import read_rows
 from support.pipelines import chain
 from support.served import KEYED_MESSAGE, catching, refused, working
 from support.servers import LocalServer, wait_until
@@ -53,6 +55,16 @@ def test_codes_on_the_command_line_are_different_keys(server, code, other):
         command("instance", "start", "p", f"tower={each}")["id"] for each in (other, code)
     )
     command("message", "go", "--key", code)
+    server.await_state(second)
+    assert server.instance(first)["state"] == "RUNNING"
+
+
+def test_a_code_from_a_file_is_still_that_code_after_the_python_client(server, tmp_path):
+    (tmp_path / "towers.csv").write_text("tower\n1.1\n1.10\n")
+    server.deploy(catching(KEYED_MESSAGE))
+    with RemoteEngine(server.url) as remote:
+        first, second = (remote.start("p", row) for row in read_rows(tmp_path / "towers.csv"))
+        remote.publish("go", "1.10")
     server.await_state(second)
     assert server.instance(first)["state"] == "RUNNING"
 

@@ -101,6 +101,8 @@ def test_a_file_works_as_any_editor_saves_it(mark, end):
         ("done\n", False, None),
         ("", False, None),
         ("NaN", False, None),
+        ('{"a": NaN, "b": 1}', False, {"a": None, "b": 1}),
+        (f'{{"id": {2**128}, "b": 1}}', False, {"id": str(2**128), "b": 1}),
         ("[" * 5000 + "]" * 5000, False, None),
         ("12345", True, None),
     ],
