@@ -115,6 +115,8 @@ class Call:
     idempotency_key: str = ""
     # The write is an actuator's, which somebody must receive, and not a sink's record.
     is_order: bool = False
+    # Seconds for which a broker may keep that order for its device, if the diagram says.
+    expires: float | None = None
     method: str | None = None
     input_type: str | None = None
     output_type: str | None = None

@@ -258,6 +258,7 @@ def _call(device: Device, call: SensorCall) -> Call:
         input_type=task.input_type,
         output_type=task.output_type,
         max_age=task.max_age,
+        expires=task.expires,
     )
 
 

@@ -1,5 +1,7 @@
 """A broker may keep, grant or deliver less than it was asked for. None of that goes unnoticed."""
 
+import math
+
 import pytest
 from mqtt5 import (
     DisconnectPacket,
@@ -21,8 +23,9 @@ def tap(mqtt, connect):
     return connect(mqtt.address)
 
 
-def order(tap, topic):
-    task = SensorTask("s", "t", device="probe", operation=Operation("write", "POST", topic))
+def order(tap, topic, **settings):
+    write = Operation("write", "POST", topic)
+    task = SensorTask("s", "t", device="probe", operation=write, **settings)
     tap.sensors.actuate(SensorCall(task, "close", {"value": "closed"}, "key"))
 
 
@@ -150,6 +153,18 @@ def test_an_order_needs_no_subscriber_if_it_is_retained_or_optional(mqtt, connec
     tap = connect(mqtt.address, options=options)
     order(tap, "valve")
     assert (tap.state.writes, tap.state.dropped) == (1, lost)
+
+
+@pytest.mark.parametrize(
+    ("expires", "retain", "interval"),
+    [(90.5, False, 91), (None, False, None), (math.inf, False, None), (90.5, True, None)],
+)
+def test_a_broker_keeps_an_order_only_until_it_expires(connect, expires, retain, interval):
+    seen = []
+    with ScriptedBroker() as broker:
+        broker.on_publish = lambda packet: seen.append(packet) or [PubAckPacket(packet.packet_id)]
+        order(connect(broker.address, options={"retain": retain}), "valve", expires=expires)
+    assert [each.message_expiry_interval for each in seen] == [interval]
 
 
 def test_a_sinks_records_that_nobody_subscribes_to_are_counted(tap):

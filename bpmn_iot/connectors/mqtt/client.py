@@ -34,7 +34,7 @@ from bpmn_iot.connectors.network import time_left
 
 _MAX_IN_FLIGHT = 1_000
 # What a PUBLISH holds besides its topic and payload, at most.
-_OVERHEAD_BYTES = 10
+_OVERHEAD_BYTES = 15
 # A broker gives these reasons for one message alone, and would give them again.
 _MESSAGE_FAULTS = ("topic name invalid", "payload format invalid", "packet too large")
 
@@ -44,6 +44,8 @@ class Delivery:
     """What has become of the messages of one write. Each goes by its place in that write."""
 
     messages: Sequence[tuple[str, bytes]]
+    # Seconds after which the broker discards one that it still keeps for a subscriber.
+    expiry: int | None = None
     accepted: set[int] = field(default_factory=set)
     # Of those, the ones that the broker had nobody to give to.
     unheard: list[int] = field(default_factory=list)
@@ -142,7 +144,7 @@ class Client:
         self._thread.join()
 
     def _publish(self, delivery: Delivery, deadline: float) -> None:
-        qos, retain = QoS.AT_LEAST_ONCE, self._options.retain
+        qos, retain, expiry = QoS.AT_LEAST_ONCE, self._options.retain, delivery.expiry
         queued: list[bytes] = []
         sent = 0
         for topic, data in delivery.messages:
@@ -153,7 +155,14 @@ class Client:
             if delivery.refused:
                 break
             self._in_flight[number := self._next_id()] = (delivery, sent)
-            packet = PublishPacket(topic, data, qos=qos, retain=retain, packet_id=number)
+            packet = PublishPacket(
+                topic,
+                data,
+                qos=qos,
+                retain=retain,
+                packet_id=number,
+                message_expiry_interval=expiry,
+            )
             queued.append(packet.write())
             sent += 1
         self._link.send(b"".join(queued))

@@ -1,5 +1,6 @@
 """Read a topic's latest message, publish, and subscribe."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ from bpmn_iot.connectors.mqtt.topics import topic_of
 from bpmn_iot.connectors.network import failure, holding
 from bpmn_iot.connectors.records import text_of
 
+_LONGEST_EXPIRY = 2**32 - 1
+
 
 class MqttConnector(Connector):
     def configure(self) -> None:
@@ -36,6 +39,9 @@ class MqttConnector(Connector):
 
     def write(self, calls: Sequence[Call]) -> None:
         delivery = Delivery([(topic_of(call), text_of(call.value).encode()) for call in calls])
+        # A retained message is the topic's state, which must not vanish.
+        if (expires := calls[0].expires or math.inf) < _LONGEST_EXPIRY and not self._options.retain:
+            delivery.expiry = math.ceil(expires)
         try:
             with self._within(calls[0].timeout) as deadline:
                 self._connected(deadline).publish(delivery, deadline)
