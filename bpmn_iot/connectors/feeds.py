@@ -9,6 +9,7 @@ A consumer pulls, so a slow one holds the device back and no buffer grows withou
         feed.acknowledge(batch)
 """
 
+import math
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any, Protocol
@@ -21,6 +22,8 @@ from bpmn_iot.connectors.calls import SensorError
 Record = dict[str, Any]
 # A JSON value that only the connector understands. None where a source cannot be rewound.
 Position = Any
+# In `Batch.published`, a record that has come without delay. Infinity stands for the present.
+LIVE = (math.inf, math.inf)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,8 +72,8 @@ class Batch:
     fault: SensorError | None = None
     # Readings that will never arrive, since the last batch. A gap of unknown size counts as one.
     dropped: int = 0
-    # Empty, or for each record the latest time at which it was published. Infinity is the present.
-    published: list[float] = field(default_factory=list)
+    # Empty, or for each record the earliest and the latest time at which it was published.
+    published: list[tuple[float, float]] = field(default_factory=list)
 
 
 class Feed(Protocol):

@@ -15,7 +15,7 @@ import msgspec
 
 from bpmn_iot.streams.site import Place
 from bpmn_iot.streams.used_fields import FieldPath, key_fields
-from bpmn_iot_engine.commands import Ingest
+from bpmn_iot_engine.commands import Ingest, Published
 from bpmn_iot_engine.feel import FeelError, to_reading
 from bpmn_iot_engine.feel.values import show
 from bpmn_iot_engine.feel.variables import not_finite
@@ -38,23 +38,25 @@ class Ingestion:
         self._declared = {path for name in node.source.text for path in _spellings_of(name)}
         self._keys: set[FieldPath] | None = None
 
-    def command(self, readings: Sequence[Any]) -> Ingest:
-        """With copies of the readings.
+    def command(self, readings: Sequence[Any], published: Sequence[Published] = ()) -> Ingest:
+        """With copies of the readings, and when each was published, if that is given.
 
         One that cannot be stored is counted as undecodable, and a field that is NaN as an error.
         """
         if self._declared:
             readings = [_changed(each, self._declared, _as_text) for each in readings]
-        if command := self._if_flat(readings):
+        if command := self._if_flat(readings, published):
             return command
         if self._keys is None:
             self._keys = key_fields(self._process, self._node)
         # A device that pads its decimals with zeros is common enough for a quick way of its own.
         names = {path[0] for path in self._keys}
-        if command := self._if_flat([_without_padding(each, names) for each in readings]):
+        if command := self._if_flat(
+            [_without_padding(each, names) for each in readings], published
+        ):
             return command
         command, emptied = Ingest(self._stage, []), list[str]()
-        for reading in readings:
+        for number, reading in enumerate(readings):
             try:
                 record = to_reading(_changed(reading, self._keys, _as_code), emptied)
             except FeelError as error:
@@ -62,15 +64,17 @@ class Ingestion:
                 command.fault = f"In a reading, {error}."
             else:
                 command.readings.append(record if type(record) is dict else {"value": record})
+                command.published += published[number : number + 1]
         if emptied:
             command.fault, command.failures = command.fault or not_finite(emptied), len(emptied)
         return command
 
-    def _if_flat(self, readings: Sequence[Any]) -> Ingest | None:
+    def _if_flat(self, readings: Sequence[Any], published: Sequence[Published]) -> Ingest | None:
         with suppress(msgspec.ValidationError, TypeError, UnicodeError):
             command = Ingest(self._stage, msgspec.convert(readings, _FLAT))
             # Only this finds text that is not valid Unicode, or of a class of its own.
             msgspec.msgpack.encode(command)
+            command.published = list(published)
             return command
         return None
 

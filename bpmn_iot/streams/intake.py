@@ -94,12 +94,9 @@ class Intake(Worker):
             behind = feed.replay or not feed.ready or len(batch.records) >= limit
             has_news = has_news or (has_windows and behind != was_behind)
             if has_news or ended or batch.position != position:
-                command = self._ingestion.command(batch.records)
+                command = self._ingestion.command(batch.records, batch.published)
                 command.undecodable += batch.undecodable
                 command.dropped = batch.dropped
-                # Once a record has been left out, the times fit no longer, and all count as new.
-                if len(batch.published) == len(command.readings):
-                    command.published = batch.published
                 if batch.fault:
                     command.fault = str(batch.fault)
                     command.failures += batch.failures

@@ -116,7 +116,8 @@ def push(server: Server, device: str, readings: Sequence[Any]) -> Pending | None
             # It may wait in an inbox, after the sender has been told that it is safe.
             command.admitted = True
             if Place(unit, stage).serves_instances:
-                command.published = [server.clock.now() + _LEEWAY] * len(command.readings)
+                pushed = server.clock.now() + _LEEWAY
+                command.published = [(pushed, pushed)] * len(command.readings)
             orders.append((unit.address, command))
     if not orders:
         raise NotFound("source-not-found", f"No deployed source reads the device {device!r}.")

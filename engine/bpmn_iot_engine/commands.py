@@ -15,6 +15,8 @@ from bpmn_iot_engine.scripts.model import Result, Script
 Variables = dict[str, Any]
 # A record of a stream, after its time in microseconds since the epoch.
 Item = tuple[int, Variables]
+# The earliest and the latest time at which a reading was published. Infinity is the present.
+Published = tuple[float, float]
 
 
 class Record(Struct, omit_defaults=True, gc=False):
@@ -527,7 +529,7 @@ class Ingest(StreamCommand):
     # Attempts to reach the device that have failed. `fault` says why.
     failures: int = 0
     # When each reading was published, if that may be well before now.
-    published: list[float] = []
+    published: list[Published] = []
     # Readings that were lost before they reached the source. `fault` says why.
     dropped: int = 0
 

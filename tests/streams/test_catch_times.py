@@ -4,6 +4,7 @@ import time
 from contextlib import closing, contextmanager
 
 import pytest
+from confluent_kafka import Producer
 
 from bpmn_iot import Engine, VirtualClock
 from bpmn_iot.clock import SystemClock
@@ -13,6 +14,7 @@ from bpmn_iot.streams import sessions
 from bpmn_iot.streams.intake import Intake
 from support.brokers import Kafka, Mosquitto
 from support.pipelines import figures, flows, iot, package
+from support.proxy import Proxy
 from support.servers import LocalServer, wait_until
 from support.snippets import element, model
 from support.source_events import HOT, event, guarded, waiting
@@ -77,6 +79,40 @@ def test_what_came_during_downtime_reaches_only_the_waits_from_before(tmp_path, 
             assert after.variables["hot"]["value"] == 36
 
 
+@pytest.mark.parametrize("kind", ["catch", "boundary"])
+def test_what_a_broken_connection_held_back_may_be_older_than_a_wait(tmp_path, plant, kind):
+    """A boundary event hears all of it. A catch that began meanwhile hears how things stand."""
+    draw, name = (waiting, "wait") if kind == "catch" else (guarded, "hot")
+    with Mosquitto(tmp_path) as broker, Proxy(broker.port) as proxy:
+        relayed = devices(f"mqtt://127.0.0.1:{proxy.port}", keep_alive=1)
+        with Engine(tmp_path / "state.db", devices=relayed) as engine:
+            engine.deploy(package(draw(HOT, device="hot", path="stop", time=None)))
+            subscribed(lambda: figures(engine, name).received, plant, broker)
+            before = engine.start("p")
+            failures = figures(engine, name).errors
+            proxy.cut()
+            wait_until(lambda: figures(engine, name).errors > failures)
+            during = engine.start("p")
+            plant.write([{"value": 35}, {"value": 36}], address=broker.address, path="stop")
+            proxy.mend()
+            wait_until(lambda: before.state == during.state == "COMPLETED")
+            values = [each.variables[name]["value"] for each in (before, during)]
+            assert values == ([35, 36] if kind == "catch" else [35, 35])
+
+
+def test_a_kafka_record_that_comes_live_is_new_whatever_its_producers_clock_says(tmp_path, plant):
+    with Kafka() as kafka:
+        kafka.create("stop")
+        with Engine(tmp_path / "state.db", devices=devices(kafka.address)) as engine:
+            engine.deploy(package(waiting(HOT, device="hot", path="stop", time=None)))
+            subscribed(lambda: figures(engine, "wait").received, plant, kafka)
+            instance = engine.start("p")
+            producer = Producer({"bootstrap.servers": kafka.address.removeprefix("kafka://")})
+            producer.produce("stop", b'{"value": 35}', timestamp=int(time.time() - 600) * 1000)
+            producer.flush()
+            wait_until(lambda: instance.state == "COMPLETED")
+
+
 def test_a_retained_message_is_from_before_any_wait(tmp_path):
     with Mosquitto(tmp_path) as broker:
         with closing(Sensors(devices(broker.address, retain=True), None, time.time)) as plant:
@@ -96,7 +132,7 @@ def test_a_readings_own_time_decides_and_an_older_one_is_counted(tmp_path, windo
         server.deploy(waiting(window, HOT))
         instance = server.start("p")
         wait_until(lambda: server.instance(instance)["active"])
-        server.client.post("devices", "wait", "readings", t=1_799_999_999, value=35)
+        server.client.post("devices", "wait", "readings", t=1_799_999_990, value=35)
         wait_until(lambda: server.client.get("pipelines", "p")["late"] == 1)
         assert server.instance(instance)["state"] == "RUNNING"
         # The device counts whole seconds, and this one has not ended.

@@ -11,7 +11,7 @@ from typing import Any
 from confluent_kafka import Message
 
 from bpmn_iot.connectors.buffered import PATIENCE, ThreadedFeed
-from bpmn_iot.connectors.feeds import Batch, Position, Subscription
+from bpmn_iot.connectors.feeds import LIVE, Batch, Position, Subscription
 from bpmn_iot.connectors.health import Health
 from bpmn_iot.connectors.kafka.progress import (
     Cursors,
@@ -50,7 +50,10 @@ class KafkaFeed(ThreadedFeed[Message | Cursors]):
         self._taken = self._acknowledged = stored
         # Where it began, in the partitions that had no position.
         self._began: dict[int, int] = {}
-        self._resumed = subscription.resumed
+        self._resumed, self._is_new = subscription.resumed, not stored
+        # Where each partition ended when this feed first connected, and when it last did.
+        self._first_ends: dict[int, int] = {}
+        self._ends: dict[int, int] = {}
         super().__init__(health)
 
     def listen(self) -> None:
@@ -94,12 +97,21 @@ class KafkaFeed(ThreadedFeed[Message | Cursors]):
                     record.setdefault("key", key.decode(errors="backslashreplace"))
             batch.records += records
             if self._resumed is not None:
-                # It is by the producer's clock, so it is trusted only for what was there before.
-                sent = message.timestamp()[1] / 1000
-                batch.published += [sent if 0 < sent < self._resumed else math.inf] * len(records)
+                batch.published += [self._published(message, self._resumed)] * len(records)
         batch.receipt = self._taken = self._taken | cursors_after(since)
         batch.position = position_of(self._taken, self._topic)
         return batch
+
+    def _published(self, message: Message, resumed: float) -> tuple[float, float]:
+        """A timestamp is by the producer's clock, which may be slow, so offsets say what is new."""
+        partition, offset = message.partition() or 0, message.offset() or 0
+        if offset >= self._ends.get(partition, 0):
+            return LIVE
+        sent = message.timestamp()[1] / 1000
+        if sent >= resumed or offset >= self._first_ends.get(partition, 0):
+            return sent, math.inf
+        # To a source that has never read, it is history, which no wait has missed.
+        return sent, sent if self._is_new else resumed
 
     def acknowledge(self, batch: Batch) -> None:
         self._acknowledged = batch.receipt
@@ -142,5 +154,8 @@ class KafkaFeed(ThreadedFeed[Message | Cursors]):
             self._progress.relocate(
                 partition, *reader.bounds(partition, time.monotonic() + PATIENCE)
             )
+        if self._resumed is not None:
+            ends = {p: reader.bounds(p, time.monotonic() + PATIENCE)[1] for p in partitions}
+            self._first_ends, self._ends = self._first_ends or ends, ends
         self.buffer.put([self._progress.cursors], 0)
         reader.assign(self._progress.resume())

@@ -55,7 +55,9 @@ class MqttConnector(Connector):
 
     def subscribe(self, subscription: Subscription, position: Position) -> Feed:
         client_id = self._client_id(subscription if subscription.durable else None)
-        return MqttFeed(self.device, self._options, client_id, subscription, position, self.health)
+        return MqttFeed(
+            self.device, self._options, client_id, subscription, position, self.health, self.now
+        )
 
     def unsubscribe(self, subscription: Subscription, timeout: float) -> None:
         # A clean start discards the session, and this connection leaves none behind.

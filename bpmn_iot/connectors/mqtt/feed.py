@@ -13,9 +13,9 @@ session. So the position has the number of gaps, and a subscription has it as it
 message with a higher one was queued after a gap that is yet to be counted.
 """
 
-import math
 import time
 from collections import deque
+from collections.abc import Callable
 from threading import Lock
 from typing import Any
 
@@ -38,6 +38,7 @@ from bpmn_iot.connectors.device import Device
 from bpmn_iot.connectors.feeds import Batch, Position, Subscription
 from bpmn_iot.connectors.health import Health
 from bpmn_iot.connectors.mqtt.link import Link, Options, reason
+from bpmn_iot.connectors.mqtt.publish_times import PublishTimes
 from bpmn_iot.connectors.network import failure
 from bpmn_iot.connectors.records import records_in
 from bpmn_iot.connectors.topic_filters import as_filtered, matcher
@@ -66,6 +67,7 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
         subscription: Subscription,
         position: Position,
         health: Health,
+        now: Callable[[], float],
     ) -> None:
         self._device, self._options, self._client_id = device, options, client_id
         self._filter, self._durable = subscription.path or "", subscription.durable
@@ -83,9 +85,9 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
         # Messages were missed, and the retained ones have not been asked for since.
         self._has_gap = False
         self._warned: set[str] = set()
-        # Up to this number, the messages are those that the broker held when this feed began.
-        self._resumed, self._last_kept, self._is_first_try = subscription.resumed, 0, True
-        self._is_new, self._has_answer = not self._granted, False
+        self._is_new = not self._granted
+        resumed = subscription.resumed
+        self._times = None if resumed is None else PublishTimes(resumed, now)
         self._lock = Lock()
         self._link: Link | None = None
         self._received = self._taken = self._committed = 0
@@ -110,14 +112,15 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
         except OSError as error:
             raise failure(error, self._device.host, PATIENCE) from None
         finally:
-            self._is_first_try = False
+            if self._times:
+                self._times.disconnected()
 
     def batch_of(self, messages: list[PublishPacket]) -> Batch:
-        first = self._taken + 1
         self._taken += len(messages)
         batch = Batch(position=self._granted or None, receipt=self._taken)
         matches: dict[str, tuple[str, list[str]] | None] = {}
-        for number, message in enumerate(messages, first):
+        for message in messages:
+            published = self._times.take() if self._times else None
             if (sent_to := message.topic) not in matches:
                 matches[sent_to] = self._match(sent_to)
             # The session may still hold messages for a filter that has been replaced.
@@ -135,16 +138,9 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
                 if message.retain:
                     record["retained"] = True
             batch.records += records
-            if self._resumed is not None:
-                batch.published += [self._published(number, message, self._resumed)] * len(records)
+            if published:
+                batch.published += [published] * len(records)
         return batch
-
-    def _published(self, number: int, message: PublishPacket, resumed: float) -> float:
-        """MQTT carries no time. What may have come during a broken connection counts as new."""
-        if message.retain and self._is_new:
-            return 0
-        is_kept = number <= self._last_kept or (message.retain and self._is_first_try)
-        return resumed if is_kept else math.inf
 
     def acknowledge(self, batch: Batch) -> None:
         with self._lock:
@@ -263,14 +259,17 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
                     else:
                         any_at_qos_0 = True
                     self._received += 1
-                    if self._is_first_try and not self._has_answer:
-                        self._last_kept = self._received
+                    if self._times:
+                        self._times.add(packet.retain, self._is_new)
                     size += len(packet.payload)
                     fresh.append(packet)
                 elif type(packet) is SubAckPacket:
                     answer = packet
-                    self._has_answer = True
+                    if self._times:
+                        self._times.subscribed()
             self._send_acknowledgements()
+        if self._times:
+            self._times.heard()
         try:
             if answer:
                 self._subscribed(answer)

@@ -43,9 +43,9 @@ def signals(run: Run, command: Signal) -> Iterator[Signal]:
     stage, address = command.thrower.element, command.thrower.address
     if judge.errors:
         run.send(address, Faults(stage, judge.last_error, errors=judge.errors))
-    if late and node.source.time:
-        # Its device's clock may be slow, which must not pass unseen.
-        why = f"By its own time, a reading is older than the wait of instance {command.instance}."
+    if late:
+        # Its time may be wrong, so this must not pass unseen.
+        why = f"A reading counts as older than the wait of instance {command.instance}."
         run.send(address, Faults(stage, why, late=late))
 
 

@@ -1,69 +1,25 @@
 """The stages of an event that running instances wait for: a catch, a boundary or a sub-process's.
 
-They offer records to the instances, each with the time at which it was observed, and an instance
-ignores those from before its wait (interpreter/observations.py). The source judges a condition
-once for all instances, and offers only what fires, until a record has some of the condition's
-names and lacks others. Those may be variables, so from then on each instance judges every record.
+They offer records to the instances, each with the time at which it was observed (observed.py),
+and an instance ignores those from before its wait (interpreter/observations.py). The source judges
+a condition once for all instances, and offers only what fires, until a record has some of the
+condition's names and lacks others. Those may be variables, so from then on each instance judges
+every record.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from itertools import chain, groupby
-from operator import itemgetter
+from collections.abc import Callable
 
-from bpmn_iot_engine.commands import Broadcast, Ingest, Observation, Thrower, Variables
+from bpmn_iot_engine.commands import Broadcast, Observation, Thrower
 from bpmn_iot_engine.feel import Expression
 from bpmn_iot_engine.model import Node, SignalEvent
 from bpmn_iot_engine.router import router_for
 from bpmn_iot_engine.streams import model
-from bpmn_iot_engine.streams.columns import Zipped, times_of
-from bpmn_iot_engine.streams.context import SECOND, Context, Items, micros
+from bpmn_iot_engine.streams.context import SECOND, Context, Items
 from bpmn_iot_engine.streams.events import Fire
 from bpmn_iot_engine.streams.keys import key_text, keyed
 from bpmn_iot_engine.streams.operators import Filter, Trigger
-from bpmn_iot_engine.streams.sources import Source
 from bpmn_iot_engine.streams.state import overview_key
-
-_MILLISECOND = 1_000
-
-
-class CatchSource(Source):
-    def __init__(self, settings: model.Source, catch: "Catch") -> None:
-        super().__init__(settings)
-        self._has_window = catch.has_window
-
-    def observe(self, command: Ingest, context: Context) -> Items:
-        """Admit the readings. Unless a window needs their times, each gets that of its observation.
-
-        That is its own time, or else when it was published. A replay's is always the present.
-        """
-        runs: Iterable[tuple[float, list[Variables]]] = [(context.turn.now, command.readings)]
-        if command.published:
-            pairs = groupby(zip(command.published, command.readings, strict=True), itemgetter(0))
-            runs = ((moment, [reading for _, reading in run]) for moment, run in pairs)
-        found = [
-            self._dated(readings, moment, command.replay, context) for moment, readings in runs
-        ]
-        return found[0] if len(found) == 1 else [*chain.from_iterable(found)]
-
-    def _dated(
-        self, readings: list[Variables], published: float, replay: bool, context: Context
-    ) -> Items:
-        if not (items := self.admit(readings, replay, context)):
-            return items
-        if (self.settings.time or self.settings.envelope) and not replay:
-            times = [*map(_latest_meant, times_of(items))]
-        else:
-            times = [micros(min(published, context.turn.now))] * len(items)
-        context.state.observed = times[-1] / SECOND
-        if self._has_window:
-            return items
-        return Zipped(times, items.records if type(items) is Zipped else [r for _, r in items])
-
-
-def _latest_meant(time: int) -> int:
-    """A device that counts whole seconds, or milliseconds, means any moment within that one."""
-    return time + (SECOND if time % SECOND == 0 else _MILLISECOND) - 1
 
 
 class Catch(Fire):

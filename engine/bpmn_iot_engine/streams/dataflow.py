@@ -25,6 +25,7 @@ from bpmn_iot_engine.model import (
 )
 from bpmn_iot_engine.streams import catches, ends, joins, model, operators, starts, windows
 from bpmn_iot_engine.streams.context import Operator
+from bpmn_iot_engine.streams.observed import CatchSource
 from bpmn_iot_engine.streams.sources import Source
 from bpmn_iot_engine.streams.timing import set_timings
 
@@ -232,7 +233,7 @@ class _Builder:
             fire, reader = starts.Start(node, key), Source(node.source)
         else:
             fire = catches.Catch(node, key)
-            reader = catches.CatchSource(node.source, fire)
+            reader = CatchSource(node)
         source = last = self.stage(node, operator=reader)
         if node.source.key:
             source.mappings = (Assignment("key", node.source.key),)

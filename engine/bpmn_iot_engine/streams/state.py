@@ -258,6 +258,8 @@ class StageState(Record):
     position: Any = None
     # Of an event's source: when its newest reading was measured or published.
     observed: float | None = None
+    # And by a hash of each device whose clock seems slow: by how much, and since when.
+    slow_clocks: dict[int, tuple[int, int]] = field(default_factory=dict)
     # Of an event's trigger: records have lacked some of its names, so the instances judge them.
     needs_variables: bool = False
     # Of a start event's trigger: when it started empty in place of an earlier version's.

@@ -21,11 +21,11 @@ from bpmn_iot_engine import commands as c
 from bpmn_iot_engine.errors import Conflict, Full
 from bpmn_iot_engine.streams import ages, figures, inheritance, listening, losses, retiming
 from bpmn_iot_engine.streams.buffers import BACKLOG, Waiting
-from bpmn_iot_engine.streams.catches import CatchSource
 from bpmn_iot_engine.streams.context import Context, Items
 from bpmn_iot_engine.streams.dataflow import Stage
 from bpmn_iot_engine.streams.ends import BACKLOG_IN_TRANSIT, Call, Crossing, Inlet, Outlet
 from bpmn_iot_engine.streams.joins import as_first
+from bpmn_iot_engine.streams.observed import CatchSource
 from bpmn_iot_engine.streams.operators import Custom, assigned
 from bpmn_iot_engine.streams.routing import routes
 from bpmn_iot_engine.streams.sources import Source

@@ -1,0 +1,124 @@
+"""When each reading of a waiting event's source was observed, by this server's clock.
+
+A wait ignores what was observed before it began. That time is not always known: a device's clock
+may be wrong, and MQTT does not say when a message of a backlog was published. In doubt, each kind
+of event takes its safe side. A boundary event or an event sub-process guards work that is under
+way, so it hears the reading. A catch event lets work go on, so it does not.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import chain, groupby
+from operator import itemgetter
+from zlib import crc32
+
+from bpmn_iot_engine.commands import Ingest, Published, Variables
+from bpmn_iot_engine.feel import FeelError
+from bpmn_iot_engine.model import Kind, Node
+from bpmn_iot_engine.streams import model
+from bpmn_iot_engine.streams.columns import Zipped
+from bpmn_iot_engine.streams.context import SECOND, Context, Items, micros
+from bpmn_iot_engine.streams.sources import Source
+
+# Devices with a slow clock that one source remembers.
+MAX_SLOW_CLOCKS = 1_000
+# By this much, the lag of one device's live readings may vary.
+_TOLERANCE = 2 * SECOND
+# A device that uploads what it has stored does not keep one lag for so long.
+_STEADY = 2 * _TOLERANCE
+_MILLISECOND = 1_000
+
+
+class CatchSource(Source):
+    def __init__(self, node: Node) -> None:
+        assert node.source
+        super().__init__(node.source)
+        self._is_guard = node.kind is not Kind.CATCH_EVENT
+        self._has_window = any(isinstance(each, model.Window) for each in node.operations)
+
+    def observe(self, command: Ingest, context: Context) -> Items:
+        """Admit the readings. Unless a window needs their times, each gets that of its observation.
+
+        A replay's is always the present.
+        """
+        now = context.turn.now
+        runs: Iterable[tuple[Published, list[Variables]]] = [((now, now), command.readings)]
+        if command.published:
+            pairs = groupby(zip(command.published, command.readings, strict=True), itemgetter(0))
+            runs = ((between, [reading for _, reading in run]) for between, run in pairs)
+        found = [self._dated(run, between, command.replay, context) for between, run in runs]
+        return found[0] if len(found) == 1 else [*chain.from_iterable(found)]
+
+    def _dated(
+        self, readings: list[Variables], published: Published, replay: bool, context: Context
+    ) -> Items:
+        earliest, latest = (micros(min(each, context.turn.now)) for each in published)
+        # Only a window must refuse a time in the future, which a replay may have too.
+        items = self.admit(readings, replay or not self._has_window, context)
+        if self._is_guard and len(items) < len(readings) and self._may_lack_time:
+            own = {id(record): time for time, record in items}
+            items = [(own.get(id(each), latest), each) for each in readings]
+        if not items:
+            return items
+        records = items.records if type(items) is Zipped else [record for _, record in items]
+        if self.has_times and not replay:
+            times = self._by_own_times(items, earliest, latest, context)
+        elif self._is_guard or earliest == latest:
+            times = [latest] * len(items)
+        else:
+            # A device's last reading says how things stand, whenever it was sent.
+            last = set({self._device(each): n for n, each in enumerate(records)}.values())
+            times = [latest if n in last else earliest for n in range(len(records))]
+        context.state.observed = times[-1] / SECOND
+        return items if self._has_window else Zipped(times, records)
+
+    @property
+    def _may_lack_time(self) -> bool:
+        """Whether a reading is of use even if its time cannot be read."""
+        return not (self._has_window or self.settings.envelope)
+
+    def _by_own_times(
+        self, items: Items, earliest: int, latest: int, context: Context
+    ) -> list[int]:
+        """Each reading's own time, put right by what is known of its device's clock."""
+        own = [(self._device(record), _latest_meant(time)) for time, record in items]
+        # How slow each clock is at most: by that, its last reading was published just in time.
+        at_most = {device: latest - time for device, time in own}
+        is_live = earliest == micros(context.turn.now)
+        lags = {device: _lag(device, most, is_live, context) for device, most in at_most.items()}
+        times = []
+        for device, time in own:
+            is_doubtful = time + lags[device] < earliest - _TOLERANCE
+            lag = at_most[device] if is_doubtful and self._is_guard else lags[device]
+            times.append(min(time + lag, latest))
+        return times
+
+    def _device(self, record: Variables) -> int:
+        """Readings with the same key and topic are taken to come from one device."""
+        key = None
+        # The source's mapping counts a key that fails.
+        with suppress(FeelError):
+            key = self.settings.key and self.settings.key.evaluate(record, 0)
+        return crc32(repr((key, record.get("topic"))).encode())
+
+
+def _lag(device: int, at_most: int, is_live: bool, context: Context) -> int:
+    """How slow a device's clock is known to be. Live readings show that, if they keep one lag."""
+    clocks, now = context.state.slow_clocks, context.now
+    if at_most <= _TOLERANCE:
+        clocks.pop(device, None)
+        return at_most
+    lag, since = clocks.get(device, (0, now))
+    if not is_live:
+        return min(lag, at_most)
+    if abs(at_most - lag) <= _TOLERANCE:
+        return at_most if abs(now - since) >= _STEADY else 0
+    clocks[device] = at_most, now
+    if len(clocks) > MAX_SLOW_CLOCKS:
+        del clocks[next(iter(clocks))]
+    return 0
+
+
+def _latest_meant(time: int) -> int:
+    """A device that counts whole seconds, or milliseconds, means any moment within that one."""
+    return time + (SECOND if time % SECOND == 0 else _MILLISECOND) - 1
