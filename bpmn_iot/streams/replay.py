@@ -15,7 +15,9 @@ from bpmn_iot.streams.timeline import Row, Timeline
 from bpmn_iot_engine.catalog import Catalog
 from bpmn_iot_engine.commands import Ingest
 from bpmn_iot_engine.errors import NotFound
+from bpmn_iot_engine.interpreter.program import Program
 from bpmn_iot_engine.streams.context import SECOND, micros
+from bpmn_iot_engine.streams.keys import KeyedOperator
 from bpmn_iot_engine.streams.sources import Source
 from bpmn_iot_engine.suggestions import did_you_mean
 
@@ -58,6 +60,16 @@ def _feeds_a_first_stream(place: Place) -> bool:
     return any(way.is_first for stage in reached for way in stage.every_exit())
 
 
+def _batch_size(program: Program) -> int:
+    """How many readings may share one time of a virtual clock."""
+    operators = [stage.operator for stage in program.stages]
+    if not program.process.pipeline or any(each.reads_clock for each in operators):
+        return 1
+    # No key of a batch is idle for another of that batch, so a batch must not fill an operator.
+    rooms = [each.max_keys // 10 for each in operators if isinstance(each, KeyedOperator)]
+    return max(min([BATCH_SIZE, *rooms]), 1)
+
+
 class Replay:
     """`advance` moves a virtual clock by some seconds, firing timers on the way.
 
@@ -92,11 +104,7 @@ class Replay:
             if place.stage.node.source
         }
         programs = {place.unit.fragment.program for place in self.places}
-        watches_clock = any(
-            not program.process.pipeline or any(e.operator.reads_clock for e in program.stages)
-            for program in programs
-        )
-        self._size = 1 if advance and watches_clock else BATCH_SIZE
+        self._size = min(map(_batch_size, programs), default=1) if advance else BATCH_SIZE
         # A virtual clock moves for all sources, and not only for those that are fed.
         moved = live_sources(catalog) if advance else self.places
         self._listeners = [place for place in moved if place.stage.operator.timing.patience]
@@ -187,8 +195,10 @@ class Replay:
             return 0
         if not timeline.source.has_times:
             return (timeline.source.settings.interval or 0) * count
-        if batch.time is None or timeline.first is None:
+        if timeline.first is None:
             return 0
         if self._offset is None:
             self._offset = max(micros(now) - timeline.first, 0)
-        return max((batch.time + self._offset) / SECOND - now, 0)
+        # A wrongly dated first row must not start timers before the recording begins.
+        time = timeline.first if batch.time is None else max(batch.time, timeline.first)
+        return max((time + self._offset) / SECOND - now, 0)

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from bpmn_iot_engine.streams.context import SECOND, micros
+from bpmn_iot_engine.streams.context import micros
 from bpmn_iot_engine.streams.sources import Source
 from bpmn_iot_engine.streams.state import Cadence
+from bpmn_iot_engine.streams.strays import MAX_LONE_JUMP
 
 # How many rows are read ahead to judge a jump.
 LOOKAHEAD = 100
-MAX_LONE_JUMP = 31 * 86_400 * SECOND
 # Of a batch, only this many last rows move the clock, and as many next ones judge them.
 _FEW = 8
 

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from bpmn_iot import Engine
 from bpmn_iot.cli import main
 from bpmn_iot_engine.commands import Attach, Ingest
+from bpmn_iot_engine.streams import time_windows
 from bpmn_iot_engine.streams.state import overview_key
 from support.brokers import Mosquitto
 from support.pipelines import (
@@ -170,11 +171,59 @@ def test_a_time_that_the_clock_vouches_for_closes_a_window_at_once():
         assert column(found, "n") == [1]
 
 
-def test_a_run_of_rows_from_the_future_costs_no_later_window():
-    readings = rows([*range(0, 90, 10), YEARS, YEARS + 10, *range(90, 240, 10)])
+def test_a_run_of_rows_from_the_future_costs_no_other_row():
+    readings = rows([*range(0, 90, 10), YEARS, YEARS, YEARS + 10, *range(90, 240, 10)])
     with deployed(chain(MINUTES)) as engine:
+        assert (column(engine.feed("in", readings), "n"), losses(engine)) == ([6, 6, 6, 6, 2], 1)
+
+
+def test_a_key_whose_clock_jumps_for_good_keeps_few_windows_open(monkeypatch):
+    monkeypatch.setattr(time_windows, "MAX_STRAY_PANES", 4)
+    with deployed(chain(MINUTES)) as engine:
+        found = collected(engine)
+        live(engine, rows([0, 1, *range(YEARS, YEARS + 600, 30)]), replay=True)
+        assert (column(found, "n"), losses(engine)) == ([2] * 10, 0)
+
+
+@pytest.mark.parametrize("place", range(5))
+@pytest.mark.parametrize("kind", ["count", "condition", "running"])
+def test_a_row_from_the_future_spoils_no_window_that_goes_by_arrival(kind, place):
+    outputs = {"last": "last(v)", "slope": "slope(v)", "span": "elapsed()"}
+    operator = {
+        "count": iot("window", outputs, size=5),
+        "condition": iot("window", outputs, opens="v = 0", closes="v = 4"),
+        "running": iot("aggregate", outputs),
+    }[kind]
+    readings = [{"t": YEARS if v == place else v, "v": v} for v in [*range(5), 5, 6]]
+    found = results(chain(operator), readings)[-1]
+    assert found["last"] == {"count": 4, "condition": 3, "running": 6}[kind]
+    assert 3 <= found["span"] <= 6
+    assert found["slope"] == pytest.approx(1, abs=0.3)
+
+
+def test_a_count_window_that_a_row_from_the_future_completes_reaches_the_next_window():
+    diagram = chain(iot("window", COUNT, size=3), iot("window", {"n": "sum(n)"}, size="PT1M"))
+    assert column(results(diagram, rows([0, 1, 2, 3, 4, YEARS, 6, 7, 8])), "n") == [9]
+
+
+@pytest.mark.parametrize("wrong", [0, 2 * YEARS])
+def test_a_wrongly_dated_first_row_raises_no_silence_alarm(wrong):
+    readings = rows([wrong, *range(YEARS, YEARS + 60, 10)])
+    assert results(chain(iot("silence", after="PT1M")), readings) == []
+
+
+@pytest.mark.parametrize("wrong", [3_600, YEARS, -YEARS])
+@pytest.mark.parametrize("beside", ["", "silence"])
+def test_a_wrong_clock_costs_a_window_over_all_keys_no_other_result(wrong, beside, monkeypatch):
+    monkeypatch.setattr(time_windows, "MAX_STRAY_PANES", 5)
+    watch = task("s", iot("silence", after="P1D")) + end("e") + flows("in s e") if beside else ""
+    whole = task("t1", iot("window", {"n": "sum(n)"}, size="PT5M"))
+    diagram = pipeline(source(), task("t0", MINUTES), whole, end(), flows("in t0 t1 out"), watch)
+    offsets = {"a": 0, "b": 0, "c": wrong}
+    readings = [{"t": t + by, "k": k} for t in range(0, 3_000, 20) for k, by in offsets.items()]
+    with deployed(diagram) as engine:
         found = engine.feed("in", readings)
-        assert (column(found, "n"), figures(engine, "t0").late) == ([6, 3, 2, 6, 6], 3)
+        assert [each["n"] for each in found if each["start"][:13] == "1970-01-01T00"] == [30] * 10
 
 
 def test_a_key_whose_clock_is_put_right_goes_on():

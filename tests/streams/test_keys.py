@@ -26,17 +26,18 @@ def collected(engine):
     return found
 
 
-@pytest.mark.parametrize(
+HOLDING_OPEN = pytest.mark.parametrize(
     ("operator", "last"),
     [
         (iot("window", COUNT, size=2, key="k", maxKeys=2), {}),
         (iot("window", COUNT, opens="v > 0", key="k", maxKeys=2), {"v": 0}),
-        (iot("window", COUNT, size="P7D", key="k", maxKeys=2), {"t": 7 * DAY}),
     ],
-    ids=["count", "condition", "time"],
+    ids=["count", "condition"],
 )
-def test_an_open_window_is_kept_and_the_new_key_is_refused(operator, last, caplog):
-    with deployed(chain(operator)) as engine:
+
+
+def test_an_open_time_window_is_kept_and_the_new_key_is_refused(caplog):
+    with deployed(chain(iot("window", COUNT, size="P7D", key="k", maxKeys=2))) as engine:
         found = collected(engine)
         hear(engine, "a", "b")
         engine.advance(2 * DAY)
@@ -45,18 +46,55 @@ def test_an_open_window_is_kept_and_the_new_key_is_refused(operator, last, caplo
         assert (window.keys, window.dropped, window.evicted) == (2, 2, 0)
         assert "The new key 'c' is refused" in caplog.text
         engine.advance(5 * DAY)
-        hear(engine, "a", "b", **last)
+        hear(engine, "a", "b")
         assert column(found, "k") == ["a", "b"]
+
+
+@HOLDING_OPEN
+def test_an_open_window_gives_way_after_a_day_and_goes_on_if_its_key_returns(
+    operator, last, tmp_path
+):
+    with deployed(chain(operator), store=tmp_path / "state.db") as engine:
+        hear(engine, "a", "b")
+        engine.advance(DAY - 1)
+        hear(engine, "early")
+        engine.advance(1)
+        hear(engine, "c", "d")
+        assert column(hear(engine, *"abcd", **last), "k") == list("abcd")
+        window = figures(engine, "t0")
+        assert (window.keys, window.dropped, window.evicted) == (0, 1, 0)
+
+
+@HOLDING_OPEN
+def test_keys_that_come_only_once_block_no_new_key_and_are_bounded(operator, last):
+    with deployed(chain(operator)) as engine:
+        for name in "abcdef":
+            engine.advance(DAY)
+            hear(engine, name)
+        window = figures(engine, "t0")
+        assert (window.keys, window.dropped, window.evicted) == (2, 0, 2)
+        assert column(hear(engine, *"cdefab", **last), "k") == list("cdef")
 
 
 def test_a_latched_trigger_is_kept_and_a_reset_one_makes_room():
     with deployed(chain(iot("trigger", condition="v > 0", key="k", maxKeys=1))) as engine:
-        assert column(hear(engine, "a"), "k") == ["a"]
-        engine.advance(2 * DAY)
-        assert hear(engine, "b", "a") == []
+        assert column(hear(engine, "a", "b"), "k") == ["a"]
         hear(engine, "a", v=0)
         assert column(hear(engine, "b"), "k") == ["b"]
+        engine.advance(DAY)
+        assert column(hear(engine, "c", "b"), "k") == ["c"]
         assert figures(engine, "t0").dropped == 1
+
+
+@pytest.mark.parametrize("room", [2, 40])
+@pytest.mark.parametrize(
+    "settings", [{"size": "PT1M"}, {"size": "PT1M", "step": 1}], ids=["time", "trailing"]
+)
+def test_keys_give_way_within_one_replay(settings, room):
+    readings = [{"t": n * 4 * DAY // room, "k": f"k{-n}"} for n in range(5 * room)]
+    with deployed(chain(iot("window", COUNT, key="k", maxKeys=room, **settings))) as engine:
+        assert sorted(column(engine.feed("in", readings), "k")) == sorted(column(readings, "k"))
+        assert figures(engine, "t0").dropped == 0
 
 
 def test_a_running_silence_timer_is_kept():

@@ -16,7 +16,7 @@ from bpmn_iot_engine.streams.columns import all_of_type, column, field_name
 from bpmn_iot_engine.streams.context import SECOND, TIMES, Context, Items, Operator
 from bpmn_iot_engine.streams.index import Index
 from bpmn_iot_engine.streams.model import Keyed
-from bpmn_iot_engine.streams.state import Entry, KeyRow
+from bpmn_iot_engine.streams.state import Entry, KeyRow, StageState
 from bpmn_iot_engine.turn import keys_under
 
 # That of a message's key, which a record's key may become.
@@ -77,10 +77,22 @@ class KeyedOperator(Operator, Generic[E]):
     # How long a key must have been idle to give way to a new one. None if no key ever does.
     # An operator that sets this leaves the filing of its keys to this class.
     idle_after: int | None = None
+    # Whether each entry is an open window or a latch. One that gives way is then only retired.
+    holds_open = False
 
     def __init__(self, settings: Keyed) -> None:
         self.key, self.max_keys = settings.key, settings.max_keys
         self.key_name = (field_name(self.key) or "key") if self.key else None
+        if not self.key:
+            self.idle_after = None
+
+    def horizon(self, context: Context) -> int:
+        """A record with a later time is from the future."""
+        return TIMES.stop if self.timing.skew is None else context.now + self.timing.grace
+
+    def keys_in_use(self, state: StageState) -> int:
+        """How many keys would lose something with the operator's state."""
+        return state.keys + (state.retired if self.holds_open else 0)
 
     def keyed(self, items: Items, context: Context) -> tuple[Items, list[Any]]:
         """The records that have a key, and their keys, whose rows are then at hand."""
@@ -96,14 +108,15 @@ class KeyedOperator(Operator, Generic[E]):
         entry: E | None = context.entries.get(key)
         if entry is None:
             row = context.states.get(_row_name(key, context))
-            if row is None or row.is_retired:
+            if row is None or (row.is_retired and not self.holds_open):
                 return None
+            if row.is_retired:
+                self._admit(row, context)
             entry = context.entries[key] = row.entry
-            if self.idle_after:
-                row.heard = context.now
-                # Or making room would have to pass over every busy key, in one step.
-                if abs(row.heard - row.filed) > self.idle_after // 2:
-                    _file(row, row.heard, context)
+            row.heard = context.now
+            # Or making room would have to pass over every busy key, in one step.
+            if self.idle_after and abs(row.heard - row.filed) > self.idle_after // 2:
+                _file(row, row.heard, context)
         return entry
 
     def entry(self, key: Any, context: Context, records: int = 1) -> E | None:
@@ -117,25 +130,23 @@ class KeyedOperator(Operator, Generic[E]):
                 "in use. Raise maxKeys."
             )
             return None
-        if row := context.states.get(_row_name(key, context)):
-            _file(row, None, context)
-            row.is_retired = False
-            context.state.retired -= 1
-        else:
-            new: Any = self.entry_type(key)
-            row = KeyRow(new)
-        self._admit(row, context)
+        new: Any = self.entry_type(key)
+        self._admit(context.states.get(_row_name(key, context)) or KeyRow(new), context)
         return self.find(key, context)
 
     def _admit(self, row: KeyRow, context: Context) -> None:
+        if row.is_retired:
+            _file(row, None, context)
+            row.is_retired = False
+            context.state.retired -= 1
         context.states[_row_name(row.entry.key, context)] = row
         context.state.keys += 1
+        row.heard = context.now
         if self.idle_after:
-            row.heard = context.now
             _file(row, row.heard, context)
 
     def _evict(self, context: Context) -> bool:
-        """Forget a key that has been idle for long enough, if there is one."""
+        """Free the place of a key that has been idle for long enough, if there is one."""
         if not self.idle_after:
             return False
         since = context.now - self.idle_after
@@ -143,11 +154,21 @@ class KeyedOperator(Operator, Generic[E]):
             if rows[0].heard > since:
                 _file(rows[0], rows[0].heard, context)
                 continue
-            self.remove(rows[0].entry, context)
-            context.counters.evicted += 1
-            context.explain(f"There are {self.max_keys:,} keys, so long idle ones give way.")
+            if self.holds_open:
+                self.retire(rows[0].entry, context)
+            else:
+                self.remove(rows[0].entry, context)
+                self._count_evicted(context)
             return True
         return False
+
+    def _count_evicted(self, context: Context) -> None:
+        context.counters.evicted += 1
+        context.explain(f"There are {self.max_keys:,} keys, so long idle ones are forgotten.")
+
+    def last_heard(self, entry: Entry, context: Context) -> int:
+        row: KeyRow = context.states.get(_row_name(entry.key, context))
+        return row.heard
 
     def remove(self, entry: Entry, context: Context) -> None:
         name = _row_name(entry.key, context)
@@ -155,18 +176,25 @@ class KeyedOperator(Operator, Generic[E]):
         del context.states[name]
         self._release(context)
 
-    def retire(self, entry: E, context: Context) -> None:
-        """Free the key's place, but keep its entry in case it returns, as one of `maxKeys` such."""
+    def retire(self, entry: Entry, context: Context) -> None:
+        """Free the key's place, but keep its entry in case it returns, as one of `maxKeys` such.
+
+        A key that holds something open may always return. If that passes `maxKeys`, so many fewer
+        are kept here.
+        """
         row = context.states.get(_row_name(entry.key, context))
         _file(row, None, context)
         row.is_retired = True
         _file(row, context.now, context)
         self._release(context)
-        if context.state.retired < self.max_keys:
-            context.state.retired += 1
-        else:
-            (oldest,) = Index(_RETIRED, context).take(TIMES.stop, 1)
-            del context.states[_row_name(oldest, context)]
+        state = context.state
+        if state.retired + max(state.keys + 1, self.max_keys) < 2 * self.max_keys:
+            state.retired += 1
+            return
+        (oldest,) = Index(_RETIRED, context).take(TIMES.stop, 1)
+        del context.states[_row_name(oldest, context)]
+        if self.holds_open:
+            self._count_evicted(context)
 
     def _release(self, context: Context) -> None:
         context.state.keys -= 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from bpmn_iot_engine import commands as c
 from bpmn_iot_engine.errors import Conflict
 from bpmn_iot_engine.streams.comparison import serves_instances
 from bpmn_iot_engine.streams.ends import Call
+from bpmn_iot_engine.streams.keys import KeyedOperator
 from bpmn_iot_engine.streams.sources import Source
 from bpmn_iot_engine.streams.state import Overview
 from bpmn_iot_engine.turn import Turn
@@ -32,21 +34,21 @@ class Leftovers:
         # Acknowledged records that have yet to reach an end.
         self.records = sum(map(records_in, unread))
         # By element: the keys that have an open window, a latched trigger or the like.
-        self._keys: dict[str, int] = {}
+        self._keys: Counter[str] = Counter()
         for unit in version.streams:
             overview = overview_at(unit.address)
             for name, state in overview.stages.items() if overview else ():
                 stage = unit.stages[name]
                 is_out = isinstance(stage.operator, Call | Source)
                 self.records += state.buffered + (state.outstanding if is_out else 0)
-                if state.keys and not serves_instances(stage):
-                    self._keys[stage.node.id] = self._keys.get(stage.node.id, 0) + state.keys
+                if isinstance(stage.operator, KeyedOperator) and not serves_instances(stage):
+                    self._keys[stage.node.id] += stage.operator.keys_in_use(state)
 
     def lose(self, turn: Turn) -> None:
         if self.records:
             message = f"{self._process} was undeployed while {_waiting(self.records)}."
             turn.lose(UNDEPLOYED, self._process, message, self.records)
-        for element, keys in self._keys.items():
+        for element, keys in (+self._keys).items():
             subject = f"{self._process}/{element}"
             message = f"{subject} is retired, and with it its state for {counted_keys(keys)}."
             turn.lose(DISCARDED, subject, message, keys)

@@ -105,7 +105,7 @@ class Change(KeyedOperator[Held]):
 class Trigger(KeyedOperator[Held]):
     """Passes the record that makes the condition true, and no other until it has been reset."""
 
-    kind, entry_type = "trigger", Held
+    kind, entry_type, idle_after, holds_open = "trigger", Held, DAY, True
 
     def __init__(self, settings: model.Trigger) -> None:
         super().__init__(settings)
@@ -120,11 +120,12 @@ class Trigger(KeyedOperator[Held]):
         else:
             resetting = [verdict is False for verdict in firing]
         for item, key, fires, resets in zip(items, keys, firing, resetting, strict=True):
+            latch = self.find(key, context)
             if fires is True:
-                if not self.find(key, context) and self.entry(key, context):
+                if not latch and self.entry(key, context):
                     results.append(item)
-            elif resets is True and (entry := self.find(key, context)):
-                self.remove(entry, context)
+            elif resets is True and latch:
+                self.remove(latch, context)
         return results
 
 

@@ -15,9 +15,9 @@ from bpmn_iot_engine.streams.context import SECOND, Context
 from bpmn_iot_engine.streams.ends import Call
 from bpmn_iot_engine.streams.joins import Correlate, Enrich
 from bpmn_iot_engine.streams.operators import Silence
-from bpmn_iot_engine.streams.outputs import Outputs
 from bpmn_iot_engine.streams.sources import Source
-from bpmn_iot_engine.streams.state import Episode, Running, Sides, Sliding, calls_key
+from bpmn_iot_engine.streams.state import Sides, calls_key
+from bpmn_iot_engine.streams.strays import move_summaries
 from bpmn_iot_engine.streams.time_windows import TimeWindow
 from bpmn_iot_engine.streams.windowing import WindowOperator
 from bpmn_iot_engine.streams.windows import RunningAggregate
@@ -102,7 +102,7 @@ def _correct_keys(stage: Stage, context: Context, fix: Fix) -> None:
         operator.move(fix, context)
     elif isinstance(operator, WindowOperator | RunningAggregate):
         for entry in operator.every(context):
-            _correct_summaries(entry, operator.outputs, fix)
+            move_summaries(entry, operator.outputs, fix)
     elif isinstance(operator, Enrich | Correlate):
         for sides in operator.every(context):
             _correct_sides(sides, fix)
@@ -114,17 +114,6 @@ def _correct_keys(stage: Stage, context: Context, fix: Fix) -> None:
             due = held.value + operator.after
             held.time = max(fix(held.time), due) if was_put_off else due
             operator.file(held, held.time, context)
-
-
-def _correct_summaries(entry: Sliding | Episode | Running, outputs: Outputs, fix: Fix) -> None:
-    if isinstance(entry, Running):
-        entry.total = entry.total and outputs.moved(entry.total, fix)
-        return
-    entry.pane = entry.pane and outputs.moved_pane(entry.pane, fix)
-    if isinstance(entry, Sliding):
-        entry.older = [outputs.moved(each, fix) for each in entry.older]
-        entry.newer = [outputs.moved(each, fix) for each in entry.newer]
-        entry.newer_total = entry.newer_total and outputs.moved(entry.newer_total, fix)
 
 
 def _correct_sides(entry: Sides, fix: Fix) -> None:

@@ -84,7 +84,7 @@ class StartTrigger(Trigger):
     def process(self, items: Items, context: Context) -> Items:
         items, keys = self.keyed(items, context)
         latched = []
-        if context.state.keys:
+        if self.keys_in_use(context.state):
             latched = [key for key in dict.fromkeys(keys) if self.find(key, context)]
         fired = super().process(items, context)
         self._start.fire(fired, context)

@@ -91,8 +91,6 @@ class Panes(Entry):
     # A time that waits to be borne out, and its sample unless its windows were closed meanwhile.
     doubted: int | None = None
     waiting: Sample | None = None
-    # Its first window that was never open before its last jump ahead, in case that was wrong.
-    before_jump: int | None = None
     # The end of its oldest open window, if it is filed by that.
     end: int | None = None
     # The window before which all would be closed but for a lagging key, and `listened` since when.
@@ -112,14 +110,18 @@ class Sliding(Entry):
     seen: int = 0
     # Of a trailing window: a sample whose time waits to be borne out.
     doubted: Sample | None = None
+    # Of a count window: the time of its last record. See strays.py.
+    previous: int | None = None
 
 
 class Running(Entry):
     total: Summary | None = None
+    previous: int | None = None
 
 
 class Episode(Entry):
     pane: Pane | None = None
+    previous: int | None = None
 
 
 class Held(Entry):
@@ -140,7 +142,7 @@ class KeyRow(Tagged):
     entry: Panes | Sliding | Running | Episode | Held | Sides
     # Its time in the operator's index, if it is there.
     filed: int | None = None
-    # When its last record came, if it may give way for being idle.
+    # When its last record came.
     heard: int = 0
     # It takes up none of `maxKeys`, and is filed among the retired.
     is_retired: bool = False

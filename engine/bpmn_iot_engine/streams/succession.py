@@ -226,7 +226,7 @@ class Departure:
         if is_kept or not isinstance(stage.operator, KeyedOperator):
             return
         context = self._step.open(stage)[0]
-        keys, self._state.discarding[stage.id] = context.state.keys, ""
+        keys, self._state.discarding[stage.id] = stage.operator.keys_in_use(context.state), ""
         inheritance.clear(context)
         if keys:
             version = context.fragment.version

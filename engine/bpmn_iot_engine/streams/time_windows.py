@@ -10,6 +10,7 @@ A key's windows close in one of four ways:
 
 A time is doubted if it is a key's first, or jumps ahead and would close a window, unless the clock
 vouches for it. Its record waits for the key's next one, and is dropped if that is far earlier.
+A key that jumps ahead of the clock itself, as only a replay lets it, keeps its watermark.
 """
 
 from collections.abc import Callable
@@ -26,8 +27,10 @@ from bpmn_iot_engine.streams.outputs import SAMPLES_PER_FOLD
 from bpmn_iot_engine.streams.state import Pane, Panes, Sample
 from bpmn_iot_engine.streams.windowing import WindowOperator
 
-# The most windows that a key keeps open for results that an earlier window still owes.
+# The most panes that a key keeps open for results that an earlier window still owes.
 MAX_HELD_BACK = 2_000
+# With this many panes, a key stops keeping times from the future apart from its watermark.
+MAX_STRAY_PANES = 1_000
 # The index of keys by the end of their oldest open window.
 _ENDS = "ends"
 
@@ -44,8 +47,14 @@ class TimeWindow(WindowOperator[Panes]):
         items, keys, samples = self.prepare(items, context)
         results: list[Item] = []
         heard: dict[Any, Panes] = {}
+        state = context.state
+        if state.behind:
+            # No silence counts, but the index must still tell which key was heard of first.
+            state.listened += 1
         for key, sample in zip(keys, samples, strict=True):
             if (entry := heard.get(key)) is None:
+                if state.keys >= self.max_keys and not self.find(key, context):
+                    results += self._close_idle(context)
                 if (entry := self._hear(key, context)) is None:
                     continue
                 heard[key] = entry
@@ -65,7 +74,7 @@ class TimeWindow(WindowOperator[Panes]):
             for empty in {id(each): each for each in heard.values() if not each.panes}.values():
                 self.remove(empty, context)
         if self.timing.has_one_clock and items:
-            context.state.newest = items[-1][0]
+            state.newest = items[-1][0]
             results += self._close_by_clock(context)
         return results
 
@@ -93,7 +102,14 @@ class TimeWindow(WindowOperator[Panes]):
             if not self.was_corrected(entry.newest, time, context):
                 self._add(entry, sample, context)
                 return []
-            results = self._start_over(entry, time, context)
+            # Emit what it has dated in the future, and start over.
+            results = self._close_all(entry, context)
+            entry.first, entry.newest, entry.doubted = None, TIMES.start, None
+        is_full = entry.first is not None and len(entry.panes) >= MAX_STRAY_PANES
+        if self.timing.regroups and is_full and self._is_stray(entry, time, context):
+            # The watermark is that of other sensors too, so it must not follow this one.
+            self.drop_ahead(time, context)
+            return results
         if entry.doubted is not None:
             results += self._judge(entry, entry.doubted, time, context)
         if not self._is_trusted(entry, time, context):
@@ -101,22 +117,25 @@ class TimeWindow(WindowOperator[Panes]):
             return results
         results += self._advance(entry, time, context)
         pane = self._add(entry, sample, context)
-        if pane is not None and entry.first is not None:
+        if pane is not None and entry.first is not None and time <= entry.newest:
             entry.filling, end = pane, self.grid.end(entry.first)
             entry.since = max(self.grid.pane_start(pane), self.grid.end(entry.first - 1))
             entry.until = min(self.grid.pane_start(pane + 1), end + self.lateness)
         return results
 
-    def _start_over(self, entry: Panes, time: int, context: Context) -> list[Item]:
-        """The key's clock has been put right. Emit what it dated in the future, and go back."""
-        results, first = self._close_all(entry, context), entry.before_jump
-        is_past = first is not None and self.grid.start(first) <= time + self.size
-        entry.first, entry.newest, entry.doubted = first if is_past else None, TIMES.start, None
-        return results
+    def _first_unused(self, entry: Panes, context: Context) -> int | None:
+        """The first window after all that are closed or have records that are not strays."""
+        latest = max(entry.newest, context.now + self.timing.grace)
+        used = [pane for pane in entry.panes if self.grid.pane_start(pane) <= latest]
+        return self.grid.last_with(max(used)) + 1 if used else entry.first
 
-    def _first_unused(self, entry: Panes) -> int | None:
-        """The first window after all that are closed or have records."""
-        return self.grid.last_with(max(entry.panes)) + 1 if entry.panes else entry.first
+    def _is_stray(self, entry: Panes, time: int, context: Context) -> bool:
+        """Whether it jumps ahead of the clock, from a watermark that keeps to the clock."""
+        timing = self.timing
+        if not (timing.regroups or (timing.skew is not None and entry.first is not None)):
+            return False
+        is_ahead = entry.newest <= context.now + timing.grace < time
+        return is_ahead and time > entry.newest + timing.grace
 
     def _is_trusted(self, entry: Panes, time: int, context: Context) -> bool:
         skew = self.timing.skew
@@ -137,8 +156,6 @@ class TimeWindow(WindowOperator[Panes]):
                 entry.newest = doubted
                 self._close(entry, self.grid.last_with(pane) + 1, context)
         elif is_near:
-            if entry.newest <= context.now + self.timing.grace:
-                entry.before_jump = self._first_unused(entry)
             results = self._advance(entry, doubted, context) if lead <= 0 else []
             self._add(entry, sample, context)
         else:
@@ -146,6 +163,8 @@ class TimeWindow(WindowOperator[Panes]):
         return results
 
     def _advance(self, entry: Panes, time: int, context: Context) -> list[Item]:
+        if self._is_stray(entry, time, context) and len(entry.panes) < MAX_STRAY_PANES:
+            return []
         entry.newest = max(entry.newest, time)
         beyond = self.grid.first_open(entry.newest - self.lateness)
         if self.timing.regroups:
@@ -158,7 +177,9 @@ class TimeWindow(WindowOperator[Panes]):
         That window says how far all of its keys have got. A key that lags is waited for only as
         long as a silent one would be.
         """
-        state, beyond = context.state, passed - MAX_HELD_BACK
+        state, beyond = context.state, self.grid.first_open(TIMES.start)
+        if len(entry.panes) >= MAX_HELD_BACK:
+            beyond = min(passed, self.grid.last_with(min(entry.panes)) + 1)
         if state.complete is not None:
             beyond = max(beyond, min(passed, self.grid.first_open(state.complete - 1)))
         # A fast clock may have passed these windows early.
@@ -200,7 +221,7 @@ class TimeWindow(WindowOperator[Panes]):
 
     def _close_all(self, entry: Panes, context: Context) -> list[Item]:
         """A doubted record gets its windows, but does not make the key's later records late."""
-        first = self._first_unused(entry)
+        first = self._first_unused(entry, context)
         if sample := entry.waiting:
             entry.waiting = None
             self._add(entry, sample, context)
@@ -304,13 +325,31 @@ class TimeWindow(WindowOperator[Panes]):
             assert entry.heard is not None
             if entry.heard + self.timing.timeout > listened:
                 self._await_silence(entry, context)
-                continue
-            results += self._close_all(entry, context)
-            self._note_end(entry, context)
-            entry.heard = None
-            self.retire(entry, context)
+            else:
+                results += self._close_and_retire(entry, context)
         context.state.awaited = self.next_due(context)
         return sorted(results, key=itemgetter(0))
+
+    def _close_idle(self, context: Context) -> list[Item]:
+        """Make room for a new key. While a backlog is read, no silence does that."""
+        timeout = self.timing.timeout
+        while timeout and (due := self.next_due(context)) is not None:
+            (entry,) = self.due(due, context, 1)
+            assert entry.heard is not None
+            if self.last_heard(entry, context) <= context.now - max(DAY, timeout):
+                return self._close_and_retire(entry, context)
+            self._await_silence(entry, context)
+            if entry.heard + timeout == due:
+                # It was rightly the first in the index, so every other key was heard of later.
+                break
+        return []
+
+    def _close_and_retire(self, entry: Panes, context: Context) -> list[Item]:
+        results = self._close_all(entry, context)
+        self._note_end(entry, context)
+        entry.heard = None
+        self.retire(entry, context)
+        return results
 
     def _close_by_clock(self, context: Context) -> list[Item]:
         if (newest := context.state.newest) is None:

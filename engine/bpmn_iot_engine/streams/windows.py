@@ -11,6 +11,7 @@ from bpmn_iot_engine.streams.keys import DAY, KeyedOperator
 from bpmn_iot_engine.streams.model import Aggregate, Window
 from bpmn_iot_engine.streams.outputs import Outputs
 from bpmn_iot_engine.streams.state import Episode, Pane, Running, Sample, Sliding, Summary
+from bpmn_iot_engine.streams.strays import dated
 from bpmn_iot_engine.streams.time_windows import TimeWindow
 from bpmn_iot_engine.streams.windowing import WindowOperator
 
@@ -47,12 +48,16 @@ class _Sliding(WindowOperator[Sliding]):
 
 
 class CountWindow(_Sliding):
+    idle_after, holds_open = DAY, True
+
     def process(self, items: Items, context: Context) -> Items:
         _, keys, samples = self.prepare(items, context)
         length, known, results = self.pane, context.entries, []
-        for key, sample in zip(keys, samples, strict=True):
+        horizon = self.horizon(context)
+        for key, given in zip(keys, samples, strict=True):
             if (entry := known.get(key) or self.entry(key, context)) is None:
                 continue
+            sample = dated(given, entry, self.outputs, horizon)
             if (pane := entry.pane) is None:
                 pane = entry.pane = Pane([])
             self.outputs.add(pane, sample)
@@ -145,7 +150,7 @@ class Trailing(_Sliding):
 class ConditionWindow(WindowOperator[Episode]):
     """It has the record that opens it, but not the one that closes it, which may open the next."""
 
-    entry_type = Episode
+    entry_type, idle_after, holds_open = Episode, DAY, True
 
     def process(self, items: Items, context: Context) -> Items:
         items, keys, samples = self.prepare(items, context)
@@ -156,9 +161,10 @@ class ConditionWindow(WindowOperator[Episode]):
             closing = verdicts(self.settings.closes, items, context, reported)
         else:
             closing = [verdict is False for verdict in opening]
-        results = []
-        for key, sample, opens, closes in zip(keys, samples, opening, closing, strict=True):
+        results, horizon = [], self.horizon(context)
+        for key, given, opens, closes in zip(keys, samples, opening, closing, strict=True):
             entry = self.find(key, context)
+            sample = dated(given, entry, self.outputs, horizon) if entry else given
             if entry and entry.pane and closes is True:
                 total, end = self.outputs.fold(entry.pane), sample[0]
                 results.append((end, self.result(entry, total, total.earliest, end, context)))
@@ -167,7 +173,7 @@ class ConditionWindow(WindowOperator[Episode]):
             if entry and entry.pane:
                 self.outputs.add(entry.pane, sample)
             elif opens is True and (entry := self.entry(key, context)):
-                entry.pane = Pane([sample])
+                entry.pane, entry.previous = Pane([sample]), sample[0]
         return results
 
 
@@ -183,10 +189,11 @@ class RunningAggregate(KeyedOperator[Running]):
     def process(self, items: Items, context: Context) -> Items:
         items, keys = self.keyed(items, context)
         outputs, results = self.outputs, []
-        samples = outputs.samples(items, context)
-        for (time, record), key, sample in zip(items, keys, samples, strict=True):
+        samples, horizon = outputs.samples(items, context), self.horizon(context)
+        for (time, record), key, given in zip(items, keys, samples, strict=True):
             if (entry := self.entry(key, context)) is None:
                 continue
+            sample = dated(given, entry, outputs, horizon)
             entry.total = total = outputs.merged(entry.total, outputs.summary((sample,)))
             result = dict(record)
             outputs.complete(result, total, total.latest - total.earliest, context)
