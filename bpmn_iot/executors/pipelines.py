@@ -104,6 +104,11 @@ class RecordCalls(CallingStage):
                 call = self._calls[number] = RecordCall(self, number, arguments, write)
                 new.append(call)
         self.next, self.is_followed = calls.first + len(calls.items), calls.is_followed
+        # They were answered before it showed that an earlier write hangs.
+        if calls.done and not self._uncommitted and self._is_held_up():
+            self._count_uncommitted(1)
+            overtake = Answers(self.id, 0, [], overtake=True)
+            self.board.answers.add(Answer((self.address, overtake), None, self._committed))
         return new
 
     def _unrecorded_write(self, arguments: Variables) -> Write | None:

@@ -104,15 +104,16 @@ def test_a_hanging_path_delays_neither_another_path_nor_another_device(server):
         server.await_state(server.start(want="closed"))
 
 
-def test_a_hanging_path_in_a_pipeline_delays_only_its_own_records():
+@pytest.mark.parametrize("concurrency", [1, 4])
+def test_a_hanging_path_in_a_pipeline_delays_only_its_own_records(concurrency):
     passed = []
     with ScriptedDevice(lambda r: hang() if r.path == "/a" else 1) as valves, Engine() as engine:
         write = actuator(address=valves.url, path="/{zone}", timeout="PT1H")
-        engine.deploy(package(chain(write, time=None)))
+        engine.deploy(package(chain(write + iot("buffer", concurrency=concurrency), time=None)))
         engine.on_record(lambda _, record: passed.append(record["want"]))
         engine.feed("in", [{"zone": zone, "want": n} for n, zone in enumerate("abab")])
         wait_until(lambda: passed == [1, 3])
-        assert values(valves) == [0, 1, 3]
+        assert sorted(values(valves)) == [0, 1, 3]
         valves.stopped.set()
 
 
