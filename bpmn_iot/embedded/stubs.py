@@ -49,7 +49,7 @@ class Stubs(DeviceAccess):
                     self._known.add(node.source.device)
         name = next((each for each in self._stubs if each not in self._known), None)
         self.problem = None
-        if name is not None:
+        if name is not None and catalog.calls_devices:
             self.problem = (
                 f"The stub {name!r} names no sensor task, actuator task, sink or device of a "
                 f"deployed process.{did_you_mean(str(name), self._known)}"

@@ -4,6 +4,7 @@ import pytest
 
 from bpmn_iot import Engine, NotFound, VirtualClock
 from support.devices import ScriptedDevice
+from support.laned import node
 from support.pipelines import package
 from support.served import one_step, timer
 from support.servers import wait_until
@@ -60,3 +61,8 @@ def test_a_stub_that_interrupts_the_test_does_not_block_its_target(deployed, val
     engine.stub("valves", valves)
     engine.start("p", {"want": "closed"})
     assert valves.written == ["closed"]
+
+
+def test_a_stub_for_a_later_diagram_stops_nothing_while_no_device_can_be_called(deployed):
+    engine = deployed(one_step(node("task", "step")))
+    assert engine.start("p").state == "COMPLETED"
