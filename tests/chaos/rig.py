@@ -78,6 +78,7 @@ class Rig:
             self.tokens = TokenLoad(self.clients, self._pause)
             # Killing the nodes first ends the clients' calls.
             self._stack.callback(self._kill_nodes)
+            until(lambda: all(map(self.plant.reported_until, METERS)), "each meter has a result")
             self._stack = self._stack.pop_all()
         return self
 
