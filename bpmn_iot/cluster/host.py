@@ -278,6 +278,9 @@ class Host:
             if count and not more():
                 break
             batch.fire(address, key, timer)
-        outcomes = [carry_out(batch, each, share.epochs, share.refusal) for each in self._taken]
-        batch.deliver(share.emptied if all_opened else (), more)
+        emptied = share.emptied if all_opened else ()
+        outcomes = [
+            carry_out(batch, each, share.epochs, emptied, share.refusal) for each in self._taken
+        ]
+        batch.deliver(emptied, more)
         return outcomes

@@ -2,6 +2,9 @@
 
 Any server takes any request. It steps a command itself if it holds the unit's lease, and
 otherwise commits it to the owner's inbox. It can always write a new instance's first row.
+
+Pushed readings, and starts that may lead to writes to devices, do not overtake those that were
+acknowledged before them: while the unit's inbox has commands left, they go to its end.
 """
 
 from collections.abc import Container, Sequence
@@ -56,19 +59,28 @@ class Request:
 
 
 def carry_out(
-    batch: Batch, request: Request, owned: Container[int], refusal: Rejected | None
+    batch: Batch,
+    request: Request,
+    owned: Container[int],
+    emptied: Container[int],
+    refusal: Rejected | None,
 ) -> list[Outcome] | Rejected:
-    """`refusal` is the answer to readings. Other new work is turned away before it gets here."""
+    """`emptied` has those of the `owned` units with nothing left in their inbox.
+
+    `refusal` is the answer to readings. Other new work is turned away before it gets here.
+    """
     if refusal and any(type(each) is Ingest and each.readings for _, each in request.orders):
         return refusal
     try:
-        outcomes = _start_all(batch, request.starts, owned)
+        direct = emptied if batch.turn.catalog.has_actuators else owned
+        outcomes = _start_all(batch, request.starts, direct)
     except Rejected as rejection:
         return rejection
     if request.attachment:
         batch.changes.attachments.append(request.attachment)
     for address, command in request.orders:
-        if address in owned or batch.turn.catalog.is_retired(address):
+        is_pushed = type(command) is Ingest and command.admitted
+        if address in (emptied if is_pushed else owned) or batch.turn.catalog.is_retired(address):
             try:
                 outcomes.append(batch.step(address, command))
             except Rejected as rejection:
@@ -83,7 +95,7 @@ def carry_out(
     return outcomes
 
 
-def _start_all(batch: Batch, orders: Sequence[StartOrder], owned: Container[int]) -> list[Outcome]:
+def _start_all(batch: Batch, orders: Sequence[StartOrder], direct: Container[int]) -> list[Outcome]:
     # A repeat is answered even if its process is undeployed by now.
     resolved = [_started_before(batch, order) or _resolved(batch, order) for order in orders]
     outcomes: list[Outcome] = []
@@ -97,7 +109,7 @@ def _start_all(batch: Batch, orders: Sequence[StartOrder], owned: Container[int]
         if order.idempotency_key:
             batch.changes.start_keys[order.process, order.idempotency_key] = create.instance
         effects = len(batch.turn.jobs) + len(batch.turn.timers) + len(batch.turn.sends)
-        create.defer = address not in owned or effects >= MAX_EFFECTS
+        create.defer = address not in direct or effects >= MAX_EFFECTS
         batch.step(address, create)
         outcomes.append(Started(create.instance, batch.turn.summaries[create.instance].status))
     return outcomes
