@@ -4,7 +4,8 @@
 | --- | --- | --- |
 | `outbox` | `shipments` | Up: commands and rows, in one ordered stream per priority. |
 | `arrivals`, `mirror` | `parcels`, `view` | Down: commands, and what is deployed. |
-| `link` | `gateway` | The requests, which the edge alone makes. `wire` has their format. |
+| `pushing`, `polling` | `gateway` | The requests, which only the edge makes, in `wire`'s format. |
+| `link`, `status` | | The threads that make them, and how the link stands. |
 | `backlog` | | What gives way, and what is refused, when too much waits. |
 | `clock`, `retiming` | | The edge's time, and mending what a wrong one has timed. |
 | `upload`, `renaming` | `rejoin`, `adoption`, `recount` | Rejoining after a restore. |

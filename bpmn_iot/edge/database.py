@@ -1,6 +1,7 @@
 """An edge's own store: a SQLite file whose batches also fill the outbox."""
 
 import json
+import logging
 import secrets
 import threading
 from typing import Any
@@ -15,6 +16,8 @@ from bpmn_iot.store.sqlite import SqliteDatabase
 from bpmn_iot_engine.errors import Conflict, Rejected
 from bpmn_iot_engine.router import ROUTERS
 
+log = logging.getLogger(__name__)
+
 # Seconds. After a smaller step, what was timed before it is near enough.
 SMALLEST_CORRECTION = 2.0
 
@@ -28,6 +31,7 @@ class EdgeDatabase(SqliteDatabase):
         self.outgoing = threading.Event()
         # Set when the clock has been, so that the batch under way has read the wrong time.
         self._voids_next_batch = False
+        self._timing = threading.Lock()
         super().__init__(path, self.clock.now)
         try:
             with self.write() as connection:
@@ -75,7 +79,22 @@ class EdgeDatabase(SqliteDatabase):
         backlog.enforce(connection, self.max_backlog_bytes)
         self._note_time(connection)
 
-    def set_clock(self, step: float, catalogs: Catalogs, is_confirmed: bool) -> None:
+    def follow_cluster(self, catalogs: Catalogs, sent: float, under_way: float) -> None:
+        """Take the cluster's time, which it read at most `under_way` seconds ago."""
+        with self._timing:
+            if (step := self.clock.error(sent, max(under_way, 0))) or self.clock.restarts:
+                self._set_clock(step, catalogs, is_confirmed=True)
+        if step:
+            log.warning("This edge's time was %.1f s off, and follows the cluster's", -step)
+
+    def follow_machine(self, catalogs: Catalogs) -> None:
+        """Without a link, the machine may learn the time first, as from a local time server."""
+        with self._timing:
+            if step := self.clock.error_by_machine():
+                self._set_clock(step, catalogs, is_confirmed=False)
+                log.warning("This edge's time was %.1f s off, and follows its machine's", -step)
+
+    def _set_clock(self, step: float, catalogs: Catalogs, is_confirmed: bool) -> None:
         """Step the clock, and mend what was timed by it. Only the cluster can confirm a time."""
         clock, restarts, is_set = self.clock, self.clock.restarts, False
         try:
@@ -109,7 +128,8 @@ class EdgeDatabase(SqliteDatabase):
             return Conflict("edge-halted", link.halted)
         if link.backlog < limit + backlog.reserve(limit):
             return None
-        return backlog.refusal(link, limit, "work, for which its reserve is used up as well,")
+        what = "work, for which its reserve is used up and its disk nearly full,"
+        return backlog.refusal(link, limit, what)
 
     def crossing_refusal(self, connection: Connection) -> Rejected | None:
         """Why it starts nothing just now that can cross the link."""
