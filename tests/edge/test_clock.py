@@ -135,7 +135,8 @@ def test_without_a_link_it_follows_a_machine_that_has_learnt_the_time(site):
     edge.start()
     machine.seconds = 0
     wait_until(lambda: abs(edge.server.clock.now() - time.time()) < 60)
-    assert left(edge, "SELECT due FROM timer") == 5 * HOUR
+    # The clock is set just before the commit that mends the timer.
+    wait_until(lambda: left(edge, "SELECT due FROM timer") == 5 * HOUR)
 
 
 @pytest.fixture

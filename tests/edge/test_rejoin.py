@@ -7,6 +7,7 @@ import pytest
 from bpmn_iot.client import Refused
 from bpmn_iot.connectors import load_devices
 from bpmn_iot.edge import upload
+from bpmn_iot.service import edges
 from edge.sites import NORTH, only_job, rows, split, timer
 from support.laned import diagram, extension, flows, lane, node
 from support.servers import wait_until
@@ -83,9 +84,9 @@ def test_instances_that_are_wholly_on_the_edge_go_on(site, target, monkeypatch):
     rejoin(site)
 
     for instance in (finished, moved, large, offline):
-        assert cloud.instance(instance) == edge.instance(instance) | {
-            "fragments": cloud.instance(instance)["fragments"]
-        }
+        # Whether a fragment is stale depends on the side, and on the moment.
+        here, there = (each.instance(instance) | {"fragments": None} for each in (edge, cloud))
+        assert there == here
     assert cloud.instance(finished)["state"] == "COMPLETED" and not cloud.items("jobs")
     assert rows(cloud, "timer") == 1 and not incidents(cloud)
     assert [cloud.client.post("messages", name="m")["outcome"] for _ in range(3)] == [
@@ -354,6 +355,8 @@ def test_rejoining_goes_on_after_both_sides_restart_in_the_middle(site, monkeypa
     site.line.mend()
     with monkeypatch.context() as patch:
         patch.setattr(upload, "go_on", lambda *_: None)
+        patch.setattr(edges, "REPORT_SECONDS", 0)
+        wait_until(lambda: cloud.items("edges")[0]["code"])
         cloud.client.post("nodes", "edge", "rejoin")
         wait_until(lambda: cloud.items("edges")[0]["code"] == "edge-rejoining")
         edge.stop()
