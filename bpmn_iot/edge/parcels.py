@@ -12,7 +12,7 @@ from msgspec import DecodeError
 
 from bpmn_iot.edge import wire
 from bpmn_iot.edge.view import Territory
-from bpmn_iot.store import bodies, deployments, edge_attachments, retention, work
+from bpmn_iot.store import bodies, deployments, edge_attachments, work
 from bpmn_iot.store.database import Connection, StoreDamaged, chunks, marks
 from bpmn_iot.store.edges import Edge
 from bpmn_iot_engine import codec
@@ -124,7 +124,7 @@ def next_parcel(
 
 def grant_attachments(connection: Connection, edge: str, sent: Iterable[bytes]) -> None:
     """An edge may fetch the attachments that the commands and states which it is sent refer to."""
-    digests = {digest for body in sent for digest in retention.digests_in(body)}
+    digests = {digest for body in sent for digest in edge_attachments.digests_in(body)}
     edge_attachments.grant(connection, edge, digests)
 
 

@@ -14,9 +14,10 @@ from bpmn_iot.edge import backlog, marks, outbox, renaming, wire
 from bpmn_iot.edge.arrivals import subscriptions
 from bpmn_iot.edge.database import EdgeDatabase
 from bpmn_iot.edge.dialer import Dialer
-from bpmn_iot.store import bodies, deployments, edge_copy, edges, nodes, placing, retention, uplink
+from bpmn_iot.store import bodies, deployments, edge_copy, edges, nodes, placing, uplink
 from bpmn_iot.store.database import Connection, StoreDamaged
 from bpmn_iot.store.deployments import Catalogs
+from bpmn_iot.store.edge_attachments import digests_in
 from bpmn_iot_engine import codec
 from bpmn_iot_engine import commands as c
 from bpmn_iot_engine.catalog import Catalog
@@ -125,7 +126,7 @@ def _items(
 ) -> Iterator[wire.Item]:
     rows = edge_copy.rows_of(connection, instance)
     written = (*rows["put_page"], *rows["put_state"])
-    digests = {each for row in written for each in retention.digests_in(row[-1])}
+    digests = {each for row in written for each in digests_in(row[-1])}
     yield from (wire.Row("attach", row) for row in edge_copy.attachments(connection, digests))
     if not is_home:
         del rows["summarise"]

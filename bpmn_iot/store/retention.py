@@ -5,7 +5,6 @@ each one, so that their caller can pause or stop. An instance's own row goes las
 is cut short leaves nothing that the next would not find.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from bpmn_iot.runtime.ids import id_source
@@ -20,8 +19,6 @@ STEPS_KEPT_WHILE_RUNNING = 1_000
 # An edge with less to relay is keeping up.
 _FAR_BEHIND_BYTES = 2**20
 _ABOVE_ALL_IDS = "g"
-# Wherever a variable, message or record has it: alone, in a URL, or in a longer text.
-_DIGEST = re.compile(rb"[0-9a-f]{64,}")
 
 _AWAY = f"""FROM edge JOIN node USING (name)
     WHERE (backlog > {_FAR_BEHIND_BYTES} OR node.state <> 'AVAILABLE')"""
@@ -158,11 +155,4 @@ def _mentioned(connection: Connection, before: float) -> Iterator[str]:
         f"(SELECT 1 FROM instance WHERE id = state.key AND ended < {before!r})",
     ):
         for (body,) in connection.stream(sql):
-            yield from digests_in(body)
-
-
-def digests_in(body: bytes) -> Iterator[str]:
-    """All that could be an attachment's digest in an encoded state or command."""
-    # The bytes around a text may happen to look like further digits.
-    for run in _DIGEST.findall(body):
-        yield from (run[i : i + 64].decode() for i in range(min(len(run) - 63, 16)))
+            yield from edge_attachments.digests_in(body)

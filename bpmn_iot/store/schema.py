@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from bpmn_iot.store import installation, rekeying
+from bpmn_iot.store import edge_attachments, installation, rekeying
 from bpmn_iot.store.database import Connection, StoreError
 from bpmn_iot_engine.router import ROUTER_ADDRESSES
 
@@ -419,9 +419,11 @@ CREATE TABLE queued_chunk (
 );
 -- Their bytes in all.
 ALTER TABLE uplink ADD COLUMN queued BIGINT NOT NULL DEFAULT 0;
--- What the engine is told: whether the link is up, and whether the outbox is at its limit.
+-- What the engine is told: whether the link is up, and whether the outbox is at its limit, or
+-- has used half of the reserve as well.
 ALTER TABLE uplink ADD COLUMN online INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE uplink ADD COLUMN is_full INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE uplink ADD COLUMN is_overfull INTEGER NOT NULL DEFAULT 0;
 -- As JSON, for each start since the cluster last confirmed the time: the times before and after.
 ALTER TABLE uplink ADD COLUMN restarts {text} NOT NULL DEFAULT '[]';
 -- The latest time that its clock has shown. Ids go on from there, so that they keep their order.
@@ -466,4 +468,5 @@ def migrate(connection: Connection, version: int, types: Mapping[str, str]) -> N
     if _SECOND in MIGRATIONS[version:]:
         installation.create(connection)
         rekeying.queue_moves(connection)
+        edge_attachments.grant_held(connection)
     connection.rows("UPDATE meta SET version = ?", (VERSION,))

@@ -3,6 +3,7 @@
 import pytest
 
 from bpmn_iot.demo.devices import picture
+from bpmn_iot.store import edge_attachments
 from edge.sites import NORTH, only_job, split, tied
 from support.devices import ScriptedDevice, body
 from support.laned import extension, node
@@ -56,6 +57,18 @@ def test_an_edge_gets_no_attachment_that_it_was_not_told_of(site, camera):
     for path in (url, "/api/v1/attachments/" + "0" * 64, "/api/v1/attachments/nonsense"):
         reply = edge.http.get(path)
         assert (reply.status_code, reply.json["code"]) == (404, "attachment-not-found")
+
+
+def test_the_migration_lets_it_fetch_what_it_was_told_of_before(any_site, camera):
+    private = split("start read job end", "", shot(camera), process="private")
+    cloud, edge = any_site.join(split("start read job end", "job", shot(camera)), private)
+    only_job(cloud, instance := cloud.start())
+    own, other = url_in(edge, instance), url_in(cloud, cloud.start("private"))
+    with cloud.server.database.write() as connection:
+        # The first format kept no record of that.
+        connection.rows("DELETE FROM edge_attachment")
+        edge_attachments.grant_held(connection)
+    assert edge.http.get(own).data == picture(1) and edge.http.get(other).status_code == 404
 
 
 def test_after_rejoining_it_fetches_what_its_instances_refer_to(site, camera):
