@@ -6,22 +6,27 @@ thousand at a time, while the link is up.
 
 - When both together pass the limit, the oldest records are dropped.
 - When the outbox alone reaches it, nothing starts that can cross the link.
-- Everything else goes on until the outbox has used up a reserve as well.
+- When it has used half of a reserve as well, streams throw nothing across the link.
+- Local control goes on until the reserve is used up, and the disk nearly so.
 """
 
+import shutil
 from collections.abc import Mapping, Sequence
 
 from bpmn_iot.store import bodies, deployments, queued, uplink
 from bpmn_iot.store.database import Connection, Row
 from bpmn_iot.store.queued import QueuedChunk
 from bpmn_iot_engine.catalog import Catalog
-from bpmn_iot_engine.commands import DropOldest, Handover
+from bpmn_iot_engine.commands import DropOldest, Handover, StartWaiting
 from bpmn_iot_engine.errors import Full
+from bpmn_iot_engine.router import ROUTER_ADDRESSES
 from bpmn_iot_engine.streams.buffers import chunk_place
 from bpmn_iot_engine.streams.state import BACKLOG_KEY
 
 # The reserve is half of the limit, and at least this.
 MIN_RESERVE_BYTES = 64 * 2**20
+# Beyond the reserve, local control goes on while the store's disk has this much room.
+SPARE_DISK_BYTES = 512 * 2**20
 # One commit drops about this much at most, so that it holds up no other work.
 _CHUNKS_PER_DROP = 100
 _MOST_SPARE_BYTES = 2**20
@@ -29,6 +34,11 @@ _MOST_SPARE_BYTES = 2**20
 
 def reserve(limit: int) -> int:
     return max(limit // 2, MIN_RESERVE_BYTES)
+
+
+def is_exhausted(size: int, limit: int, store: str) -> bool:
+    """A limit must not stop a plant's control while its disk has room for what that records."""
+    return size >= limit + reserve(limit) and shutil.disk_usage(store).free < SPARE_DISK_BYTES
 
 
 def queued_chunk(catalog: Catalog, key: str, address: int, size: int = 0) -> QueuedChunk | None:
@@ -55,9 +65,12 @@ def account(connection: Connection, catalog: Catalog, groups: Mapping[str, Seque
 def enforce(connection: Connection, limit: int) -> bool:
     """Call it whenever the backlog has changed. Return whether the host has something new to do."""
     link = uplink.read(connection)
-    if has_turned := link.is_full != (link.backlog >= limit):
+    is_full, is_overfull = link.backlog >= limit, link.backlog >= limit + reserve(limit) // 2
+    if has_turned := (is_full, is_overfull) != (link.is_full, link.is_overfull):
         deployments.changed(connection)
-        uplink.update(connection, is_full=not link.is_full)
+        uplink.update(connection, is_full=is_full, is_overfull=is_overfull)
+    if link.is_full and not is_full:
+        deployments.send(connection, [(router, StartWaiting()) for router in ROUTER_ADDRESSES])
     # Tokens and states leave the newest records a quarter, or those could not even pass through.
     room = max(limit - link.backlog, limit // 4)
     if link.queued > room:

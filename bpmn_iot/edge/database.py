@@ -126,7 +126,7 @@ class EdgeDatabase(SqliteDatabase):
         link, limit = uplink.read(connection), self.max_backlog_bytes
         if link.halted:
             return Conflict("edge-halted", link.halted)
-        if link.backlog < limit + backlog.reserve(limit):
+        if not backlog.is_exhausted(link.backlog, limit, self.name):
             return None
         what = "work, for which its reserve is used up and its disk nearly full,"
         return backlog.refusal(link, limit, what)

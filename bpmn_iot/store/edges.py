@@ -66,10 +66,11 @@ def name_taken(name: str, by_edge: bool) -> StoreError:
 
 
 def locality(connection: Connection) -> Locality | None:
-    for names, online, full in connection.rows("SELECT own_messages, online, is_full FROM uplink"):
+    sql = "SELECT own_messages, online, is_full, is_overfull FROM uplink"
+    for names, *flags in connection.rows(sql):
         rows = connection.rows("SELECT address FROM fragment WHERE address > 0 AND elsewhere = 0")
         hosted = frozenset(address for (address,) in rows)
-        return Locality(hosted, frozenset(json.loads(names)), bool(online), bool(full))
+        return Locality(hosted, frozenset(json.loads(names)), *map(bool, flags))
     return None
 
 

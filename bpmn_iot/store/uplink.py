@@ -16,6 +16,7 @@ class Uplink(NamedTuple):
     queued: int
     online: bool
     is_full: bool
+    is_overfull: bool
     halted: str | None
     # While it rejoins: the id of the last instance that it has uploaded.
     uploaded: str | None

@@ -483,6 +483,10 @@ class Recall(Tagged):
     name: str
 
 
+class StartWaiting(Tagged):
+    """An edge's backlog has room again, so a router starts the firings that have waited for it."""
+
+
 class StreamCommand(Aging):
     pass
 
@@ -672,6 +676,7 @@ Command = (
     | Release
     | Withdraw
     | Recall
+    | StartWaiting
     | RekeyBuffer
     | Waiting
     | Faults

@@ -8,15 +8,23 @@ A subscription of the edge stands in both routers, and a message is in one of th
 - A message that nothing here takes goes upstream, unless nothing but this edge could take it.
 - A key that has started an instance is held on both sides.
 - A sensor start event's firing waits on the side that would start its instance.
+
+A full backlog must leave its reserve to local control. So a firing waits for room if its instance
+can cross the link. Once half of the reserve is gone, what streams throw across is turned away.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from bpmn_iot_engine import commands as c
+from bpmn_iot_engine.crossing import can_cross, crossing_processes
+from bpmn_iot_engine.firings import WaitingFirings
+from bpmn_iot_engine.holds import HeldKey
 from bpmn_iot_engine.queues import QueueLink
+from bpmn_iot_engine.refusals import turn_away
 from bpmn_iot_engine.router import Channel, Router
 from bpmn_iot_engine.turn import States, Turn
 
@@ -24,6 +32,8 @@ from bpmn_iot_engine.turn import States, Turn
 UPSTREAM = -(2**31)
 # The number of a timer on a buffered message: others may by now be waiting for it.
 RECONSIDER = 1
+# Of the firings that have waited for room, so that they cannot fill the backlog far past its limit.
+STARTS_PER_STEP = 100
 
 
 class Locality(NamedTuple):
@@ -36,6 +46,8 @@ class Locality(NamedTuple):
     online: bool = True
     # Tokens and states fill the backlog, so no instance starts that can cross the link.
     is_full: bool = False
+    # They have used half of the reserve as well, so streams throw nothing across the link.
+    is_overfull: bool = False
 
 
 def channel_of(command: c.Command) -> tuple[str, str | None] | None:
@@ -62,7 +74,49 @@ class EdgeRouter(Router):
             if isinstance(link := states.get(command.key), QueueLink) and link.message:
                 self.channel(states, turn, link.message.name, link.message.key).share()
             return None
+        if isinstance(command, c.StartWaiting):
+            self._start_waiting(states, turn)
+            return None
+        if isinstance(command, c.Publish | c.Broadcast) and _turns_away(command, turn):
+            return None
         return super().step(states, command, turn)
+
+    def _start_waiting(self, states: States, turn: Turn) -> None:
+        def free_keys(name: str, process: str) -> Iterator[str]:
+            keys = WaitingFirings(self.address, states, turn, name).keys()
+            return (key for key in keys if not HeldKey(states, turn, name, key, process))
+
+        if _edge(turn).is_full:
+            return
+        for name, ((version, _), *_) in turn.catalog.message_starts.items():
+            keys = [*islice(free_keys(name, version.process), STARTS_PER_STEP)]
+            for key in dict.fromkeys(keys):
+                self.channel(states, turn, name, key).start_waiting(key)
+            if len(keys) == STARTS_PER_STEP:
+                turn.sends.append((self.address, c.StartWaiting()))
+                return
+
+
+def _edge(turn: Turn) -> Locality:
+    assert turn.catalog.edge
+    return turn.catalog.edge
+
+
+def _turns_away(command: c.Publish | c.Broadcast, turn: Turn) -> bool:
+    """Only what readings cause. An instance's incident would take more room than its message."""
+    if not _edge(turn).is_overfull:
+        return False
+    if isinstance(command, c.Publish):
+        name, thrower = command.message.name, command.message.thrower
+        is_far_firing = command.message.firing and name not in turn.catalog.message_starts
+    else:
+        name, thrower, is_far_firing = command.name, command.thrower, False
+    is_of_stage = thrower and not thrower.instance
+    if not (is_far_firing or (is_of_stage and can_cross(turn.catalog, command))):
+        return False
+    reason = f"{name!r} was turned away: it can cross the link, and the edge's backlog is full."
+    turn_away(turn, command, thrower, name, reason)
+    return True
 
 
 class _EdgeChannel(Channel):
@@ -72,13 +126,17 @@ class _EdgeChannel(Channel):
     _ended: c.Release | None = None
 
     @property
-    def _edge(self) -> Locality:
-        assert self.turn.catalog.edge
-        return self.turn.catalog.edge
+    def _is_own(self) -> bool:
+        return self.name in _edge(self.turn).own_messages
 
     @property
-    def _is_own(self) -> bool:
-        return self.name in self._edge.own_messages
+    def _lacks_room(self) -> bool:
+        """Whether the backlog is too full for an instance that this name would start."""
+        catalog = self.turn.catalog
+        return _edge(self.turn).is_full and any(
+            version.process in crossing_processes(catalog)
+            for version, _ in catalog.message_starts.get(self.name, ())
+        )
 
     def _relay(self, command: c.Command) -> None:
         self.turn.sends.append((UPSTREAM, command))
@@ -121,6 +179,9 @@ class _EdgeChannel(Channel):
         if self._ended:
             self._relay(ended)
 
+    def start_waiting(self, key: str) -> bool:
+        return not self._lacks_room and super().start_waiting(key)
+
     def _claim(self, hold: c.Hold) -> None:
         """The cluster must not see the key free between one instance and the next."""
         super()._claim(hold)
@@ -134,12 +195,13 @@ class _EdgeChannel(Channel):
 
     def broadcast(self, signal: c.Broadcast) -> None:
         super().broadcast(signal)
-        is_served = signal.only and signal.only.address in self._edge.hosted
+        hosted = _edge(self.turn).hosted
+        is_served = signal.only and signal.only.address in hosted
         if is_served or (signal.key is not None and self._is_own):
             return
         starts = self.turn.catalog.signal_starts.get(signal.name, ())
         started = tuple(version.process for version, _ in starts)
-        self._relay(replace(signal, served=tuple(sorted(self._edge.hosted)), started=started))
+        self._relay(replace(signal, served=tuple(sorted(hosted)), started=started))
 
     def _unmatched(self, message: c.Message, command: c.Publish) -> str:
         self.share()
@@ -156,7 +218,17 @@ class _EdgeChannel(Channel):
         super()._offer(message, early)
 
     def _start(self, message: c.Message, but: Collection[str] = ()) -> list[str]:
+        if message.firing and self._lacks_room:
+            why = (
+                f"The edge's backlog is full, so the firing for key {message.key!r} has started no "
+                "instance. It waits for room for as long as it stands."
+            )
+            self.turn.lose("start-refused", self.name, why)
+            return []
         started = super()._start(message, but)
+        if started and message.firing:
+            # An earlier one may not have had its turn since there is room.
+            self._firings().withdraw([message.key], message.firing.silence)
         if started and not (self._is_own or message.firing):
             self._relay(c.Publish(message, from_model=True, started=tuple(started)))
         return started

@@ -2,10 +2,11 @@
 
 They lie beside the hold, so the step that frees a key also starts its next instance, in whatever
 version is the newest by then. A key has at most two: one for its readings and one for its silence.
+On an edge whose backlog is full, they wait for room in the same way (edge_router.py).
 The source withdraws a firing when its cause is over, and is told what waits, for its figures.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from msgspec.structs import replace
@@ -24,6 +25,9 @@ class WaitingFirings:
     def __init__(self, address: int, states: States, turn: Turn, name: str) -> None:
         self._address, self._states, self._turn, self._name = address, states, turn, name
         self._queue = Queue(states, label("firings", name))
+
+    def keys(self) -> Iterator[str]:
+        return (_firing(link).key for _, link in self._queue)
 
     def keep(self, message: Message) -> None:
         """It takes the place of an earlier one with the same key and cause."""

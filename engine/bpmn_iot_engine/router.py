@@ -251,14 +251,8 @@ class Channel:
     def release(self, ended: Release) -> None:
         held = self._held(ended.process)
         held.remove(ended.instance)
-        if held:
+        if held or self.start_waiting(ended.key):
             return
-        # If their start event is gone, the key's firings go too.
-        while firing := self._firings().take(ended.key):
-            if self._start(firing):
-                return
-            why = f"A firing for key {ended.key!r} has waited, and its start event is gone."
-            self.turn.lose("firing-dropped", self.name, why)
         self._drop_expired()
         if (first := self._first()) is None:
             return
@@ -267,6 +261,15 @@ class Channel:
             first = replace(first, effort=ended.effort, cause=ended.cause)
         if self._start(first):
             self._take()
+
+    def start_waiting(self, key: str) -> bool:
+        """Start the free key's oldest firing. If their start event is gone, its firings go too."""
+        while firing := self._firings().take(key):
+            if self._start(firing):
+                return True
+            why = f"A firing for key {key!r} has waited, and its start event is gone."
+            self.turn.lose("firing-dropped", self.name, why)
+        return False
 
     def broadcast_once(self, signal: Broadcast) -> str | None:
         if signal.id is not None:

@@ -6,6 +6,7 @@ from bpmn_iot.client import Refused
 from bpmn_iot.connectors import load_devices
 from bpmn_iot.demo.devices import picture
 from bpmn_iot.edge import backlog
+from bpmn_iot_engine import edge_router
 from bpmn_iot_engine.streams import unit
 from edge.sites import NORTH, only_job, rows, split
 from support.devices import ScriptedDevice, body
@@ -204,12 +205,81 @@ def test_a_start_timer_of_a_process_that_can_cross_waits_for_room(site):
     wait_until(lambda: rows(cloud, "instance") > count)
 
 
-def test_once_the_reserve_is_used_up_too_all_new_work_waits(site, probe, monkeypatch):
+def alarm(path, on_edge, process):
+    source = extension('<iot:source device="probe" key="k"/>')
+    when = (
+        "<conditionalEventDefinition><condition>=n &gt; 0</condition></conditionalEventDefinition>"
+    )
+    return split(path, on_edge, node("startEvent", "start", source + when), process=process)
+
+
+def report(edge, **values):
+    readings = [{"k": key, "n": n} for key, n in values.items()]
+    assert edge.http.post("/api/v1/devices/probe/readings", json=readings).status_code == 200
+
+
+def keys_of(server, process):
+    return sorted(each["businessKey"] for each in server.items("instances", process=process))
+
+
+def test_a_sensor_start_that_can_cross_waits_for_room_while_it_stands(site, probe, monkeypatch):
+    monkeypatch.setattr(edge_router, "STARTS_PER_STEP", 1)
+    models = alarm("start job end", "start job", "p"), alarm("start end", "start end", "local")
+    cloud, edge = site.join(*models, SHARED, devices=probe, max_backlog_bytes=20_000)
+    report(edge, busy=1)
+    (first,) = wait_until(lambda: edge.items("instances", process="p"))
+    report(edge, busy=0)
+    report(edge, busy=1)
+    cut(site)
+    fill(site)
+    # Its key is free from here on. The others are more than one to a router.
+    edge.client.post("instances", first["id"], "cancel")
+    standing = {f"k{n}": 1 for n in range(20)}
+    report(edge, over=1, **standing)
+    report(edge, over=0)
+    wait_until(lambda: figures(edge, "start#event")["waiting"] == 21)
+    assert keys_of(edge, "p") == ["busy"] and {"over", *standing} <= set(keys_of(edge, "local"))
+    assert [(each["kind"], each["count"]) for each in edge.items("losses")] == [
+        ("start-refused", 21)
+    ]
+
+    site.start_edge(devices=probe, max_backlog_bytes=20_000)
+    site.line.mend()
+    wait_until(lambda: keys_of(cloud, "p") == sorted(["busy", "busy", *standing]))
+
+
+def test_a_pipeline_s_messages_use_only_half_of_the_reserve(site, probe, monkeypatch):
     monkeypatch.setattr(backlog, "MIN_RESERVE_BYTES", 0)
+    model = diagram(
+        node("startEvent", "in", extension('<iot:source device="probe"/>')),
+        node("endEvent", "tell", '<messageEventDefinition messageRef="m"/>'),
+        flows("in tell"),
+        settings="<iot:pipeline/>",
+        before='<message id="m" name="m"/>',
+    )
+    cloud, edge = site.join(model, devices=probe, max_backlog_bytes=20_000)
+    cut(site)
+    assert {push(edge, range(10)) for _ in range(60)} == {200}
+    wait_until(lambda: not rows(edge, "inbox"))
+    assert 25_000 <= site.link()["backlogBytes"] < 30_000
+    refused = figures(edge, "tell")
+    assert "backlog is full" in refused["lastError"]
+    site.settle()
+    with cloud.server.database.read() as connection:
+        buffered = connection.rows("SELECT count(*) FROM timer WHERE address < 0")
+    assert buffered == [(600 - refused["errors"],)]
+
+
+def test_local_control_goes_on_beyond_the_reserve_until_the_disk_is_low(site, probe, monkeypatch):
+    monkeypatch.setattr(backlog, "MIN_RESERVE_BYTES", 0)
+    monkeypatch.setattr(backlog, "SPARE_DISK_BYTES", 0)
     tick = split("start end", "start end", node("startEvent", "start", CYCLE), process="tick")
     cloud, edge = site.join(tick, forked(), devices=probe, max_backlog_bytes=6_000)
     cut(site)
-    wait_until(lambda: site.link()["backlogBytes"] >= 9_000)
+    wait_until(lambda: site.link()["backlogBytes"] >= 15_000)
+    assert edge.http.get("/healthz").status_code == 200
+
+    monkeypatch.setattr(backlog, "SPARE_DISK_BYTES", 2**60)
     count = rows(edge, "instance")
     with pytest.raises(Refused, match="reserve is used up"):
         edge.start("tick")
