@@ -278,9 +278,11 @@ class Host:
             if count and not more():
                 break
             batch.fire(address, key, timer)
-        emptied = share.emptied if all_opened else ()
+        emptied = share.emptied
+        if not all_opened:
+            emptied = emptied - {letter.address for letter in share.letters}
         outcomes = [
             carry_out(batch, each, share.epochs, emptied, share.refusal) for each in self._taken
         ]
-        batch.deliver(emptied, more)
+        batch.deliver(emptied if all_opened else (), more)
         return outcomes

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 from bpmn_iot.store import transfer
-from chaos.diagrams import ALARMS, CLUSTER, EDGE, METERS, PLANT_PROCESSES, PUSHED, VALVES
+from chaos.diagrams import ALARMS, CLUSTER, EDGE, METERS, ORDERS, PLANT_PROCESSES, PUSHED, VALVES
 from chaos.load import PROCESSES
 from chaos.plant_load import present_number
 from chaos.rig import HEARTBEAT_TIMEOUT, SERVERS, TRIGGERS, until
@@ -46,8 +46,9 @@ _ROUND = (
     *["new_version"] * 4,
 )
 
-# Across two nodes nothing orders writes, and two versions of this lane can be on two.
-_RENEWED = [each for each in (*PROCESSES, *PLANT_PROCESSES) if each != "central"]
+# Two versions of a lane in the cluster can be on two servers, and nothing orders their starts.
+_UNCHANGED = [name for name, (origin, _, _) in ORDERS.items() if origin == CLUSTER]
+_RENEWED = [each for each in (*PROCESSES, *PLANT_PROCESSES) if each not in _UNCHANGED]
 
 
 def schedule(count, seed):
