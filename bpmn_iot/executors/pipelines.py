@@ -25,7 +25,7 @@ from bpmn_iot_engine.state import Write
 from bpmn_iot_engine.streams.dataflow import Stage
 from bpmn_iot_engine.streams.state import Calls
 from bpmn_iot_engine.streams.unit import StreamUnit
-from bpmn_iot_engine.targets import target_of
+from bpmn_iot_engine.targets import path_of, target_of
 
 # Calls that a stage makes ahead of their answers' commit. A failover may repeat that many.
 MAX_UNCOMMITTED = 100
@@ -37,7 +37,8 @@ class RecordCall(DeviceCall):
     ) -> None:
         node = stage.node
         is_ordered = bool(write and node.sensor and node.sensor.ordered)
-        queue = write.target if write and is_ordered else (stage, write.target if write else number)
+        place = write.target if write else path_of(node, arguments)
+        queue = place if is_ordered else (stage, place)
         width = 1 if is_ordered else stage.pool.limit
         super().__init__(node, write, queue, width, stage.pool, stage.priority)
         self.pipeline, self.number = stage.version.process, number
@@ -91,10 +92,12 @@ class RecordCalls(CallingStage):
         super().__init__(board, unit, stage, is_patient)
         assert self.node.sensor
         self._writes = bool(self.node.sensor.value)
-        self.pool = Pool(stage.buffer.concurrency, strict=not self._writes)
+        self.pool = Pool(stage.buffer.concurrency)
         # Those that are not finished, oldest first.
         self._calls: dict[int, RecordCall] = {}
         self._uncommitted, self.is_followed = 0, False
+        # The records that were done when they were last told to overtake.
+        self._released: list[int] = []
 
     def take(self, calls: Calls) -> list[DeviceCall]:
         new: list[DeviceCall] = []
@@ -104,8 +107,10 @@ class RecordCalls(CallingStage):
                 call = self._calls[number] = RecordCall(self, number, arguments, write)
                 new.append(call)
         self.next, self.is_followed = calls.first + len(calls.items), calls.is_followed
-        # They were answered before it showed that an earlier write hangs.
-        if calls.done and not self._uncommitted and self._is_held_up():
+        # They were answered before it showed that an earlier call hangs.
+        is_news = calls.done and [*calls.done] != self._released
+        if is_news and not self._uncommitted and self._is_held_up():
+            self._released = [*calls.done]
             self._count_uncommitted(1)
             overtake = Answers(self.id, 0, [], overtake=True)
             self.board.answers.add(Answer((self.address, overtake), None, self._committed))
@@ -142,11 +147,9 @@ class RecordCalls(CallingStage):
         self.board.answers.add(Answer((self.address, answers)))
 
     def _is_held_up(self) -> bool:
-        """Whether its oldest write waits for a target that is failing or hanging."""
+        """Whether its oldest call waits for a target that is failing or hanging."""
         oldest = next(iter(self._calls.values()), None)
-        if not (oldest and self._writes):
-            return False
-        return self.board.scheduler.is_stalled(oldest, self.board.steady())
+        return oldest is not None and self.board.scheduler.is_stalled(oldest, self.board.steady())
 
     def _committed(self, _: Rejected | None) -> None:
         self._count_uncommitted(-1)

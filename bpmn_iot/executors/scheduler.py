@@ -32,8 +32,6 @@ _Offer = tuple[bool, int, int, int, "Entry"]
 @dataclass(eq=False, slots=True)
 class Pool:
     limit: int
-    # Whether calls that hang still count against the limit.
-    strict: bool = False
     # While this is set, none of its calls starts.
     held: bool = False
     # Each call's start, earliest first.
@@ -43,7 +41,7 @@ class Pool:
 
     def free_at(self, now: float) -> float | None:
         """When the next call may start, or None if that takes the end of another."""
-        if self.held or len(self.running) >= (self.limit if self.strict else MAX_CALLS_PER_DEVICE):
+        if self.held or len(self.running) >= MAX_CALLS_PER_DEVICE:
             return None
         if len(self.running) < self.limit:
             return now

@@ -18,7 +18,7 @@ class SinkCall(DeviceCall):
     """An outage is waited out, while the buffer fills. A bad record costs that one alone."""
 
     def __init__(self, stage: "SinkCalls", records: list[Variables], first: int) -> None:
-        super().__init__(stage.node, None, stage, 1, Pool(1, strict=True), stage.priority)
+        super().__init__(stage.node, None, stage, 1, Pool(1), stage.priority)
         self._stage, self._records, self._first = stage, records, first
         self._size, self._pause = len(records), SHORTEST_PAUSE
 

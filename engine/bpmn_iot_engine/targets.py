@@ -32,6 +32,13 @@ def target_of(node: Node, variables: Mapping[str, Any]) -> str:
     return blake2b(spelt.encode(), digest_size=12).hexdigest()
 
 
+def path_of(node: Node, variables: Mapping[str, Any]) -> tuple[str, ...]:
+    """What tells one of a task's paths from its others."""
+    assert node.sensor
+    template = node.sensor.operation.path if node.sensor.operation else ""
+    return tuple(_text(variables.get(name)) for name in _PLACEHOLDER.findall(template))
+
+
 def _text(value: Any) -> str:
     """As a path or query has it, so that 7 and "7" are one place."""
     if isinstance(value, dict):

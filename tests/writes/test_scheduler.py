@@ -62,14 +62,14 @@ def test_targets_that_time_out_again_and_again_starve_no_other_of_a_pipeline(tim
 
 
 def test_a_higher_priority_goes_first():
-    scheduler, device = Scheduler(), Pool(1, strict=True)
+    scheduler, device = Scheduler(), Pool(1)
     added(scheduler, device, "log", priority=1)
     assert added(scheduler, device, "stop", priority=5) == started(scheduler, 0)
 
 
 @given(st.lists(st.tuples(st.sampled_from(["add", "end", "fail", "drop"]), st.integers(0, 5))))
 def test_whatever_happens_a_target_gets_its_writes_one_at_a_time_and_in_order(script):
-    scheduler, pools = Scheduler(), [Pool(1), Pool(2, strict=True)]
+    scheduler, pools = Scheduler(), [Pool(1), Pool(2)]
     queues, running = {target: [] for target in range(3)}, []
 
     def start(now):

@@ -117,6 +117,23 @@ def test_a_hanging_path_in_a_pipeline_delays_only_its_own_records(concurrency):
         valves.stopped.set()
 
 
+@pytest.mark.parametrize("concurrency", [1, 4])
+def test_a_hanging_read_in_a_pipeline_holds_up_only_the_records_of_its_path(concurrency):
+    passed, release = [], threading.Event()
+    with (
+        ScriptedDevice(lambda r: held(release, 1) if r.target == "/a?n=0" else 1) as gateway,
+        Engine() as engine,
+    ):
+        read = iot("sensorTask", type="x", address=gateway.url, path="/{unit}", timeout="PT1H")
+        read += iot("input", name="n", value="n") + iot("buffer", concurrency=concurrency)
+        engine.deploy(package(chain(read, time=None)))
+        engine.on_record(lambda _, record: passed.append(record["n"]))
+        engine.feed("in", [{"unit": unit, "n": n} for n, unit in enumerate("abab")])
+        wait_until(lambda: passed == [1, 3])
+        release.set()
+        wait_until(lambda: passed == [1, 3, 0, 2])
+
+
 def test_a_sink_sends_a_record_that_is_refused_only_once():
     with ScriptedDevice(lambda r: status(400) if r.json["n"] == 2 else {}) as archive:
         sink = end("out", iot("sink", address=archive.url))

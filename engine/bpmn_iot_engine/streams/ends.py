@@ -20,12 +20,11 @@ from bpmn_iot_engine.streams.keys import key_text, keyed
 from bpmn_iot_engine.streams.model import Buffer
 from bpmn_iot_engine.streams.operators import parameters
 from bpmn_iot_engine.streams.state import Calls, calls_key
-from bpmn_iot_engine.targets import input_names, target_of
+from bpmn_iot_engine.targets import input_names, path_of, target_of
 
-# How many records a blocking operator hands to the executor at a time. Writes get more, so that
-# those to a target that is down leave room for the others.
-READS_AHEAD = 100
-WRITES_AHEAD = 1_000
+# How many records a blocking operator hands to the executor at a time. They are so many that
+# those for a target that is down leave room for the others.
+CALLS_AHEAD = 1_000
 MAX_IN_TRANSIT = 10_000
 # Out of an edge's backlog: enough to catch up over a slow link, and no flood for the other lane.
 BACKLOG_IN_TRANSIT = 5_000
@@ -39,7 +38,7 @@ class Call(Operator):
         writes = node.sensor and node.sensor.value
         self.kind = "sink" if node.sink else "actuator" if writes else "sensor"
         # A record taken ahead of its turn would escape a policy that drops, unless it is replaced.
-        ahead = min(READS_AHEAD if self.kind == "sensor" else WRITES_AHEAD, buffer.size)
+        ahead = min(CALLS_AHEAD, buffer.size)
         looks_ahead = buffer.overflow == "block" or bool(node.sensor and node.sensor.latest_only)
         self.limit = max(buffer.concurrency, ahead if looks_ahead else 1)
         self.has_one_target = bool(writes) and input_names(node) == [WRITTEN_INPUT]
@@ -80,7 +79,7 @@ class Call(Operator):
         for number, outcome in enumerate(answers.outcomes, answers.first):
             if number in waiting:
                 calls.done.setdefault(number, outcome)
-        for (time, record), outcome in _take_done(calls, answers.overtake):
+        for (time, record), outcome in _take(calls, self._leaving(calls, answers.overtake)):
             context.state.outstanding -= 1
             if isinstance(outcome, str):
                 context.fail(outcome)
@@ -90,14 +89,27 @@ class Call(Operator):
                 results.append((time, {**record, self.node.result or self.node.id: outcome}))
         return results
 
+    def _leaving(self, calls: Calls, overtake: bool) -> list[int]:
+        """The records that are done, up to the first that is not.
 
-def _take_done(calls: Calls, overtake: bool) -> list[tuple[Item, Variables | str | None]]:
-    """The records that are done, up to the first that is not, or with `overtake` all of them."""
-    numbers, done = calls.numbered(), calls.done
-    leaving = (
-        [n for n in numbers if n in done] if overtake else takewhile(done.__contains__, numbers)
-    )
-    outcomes = {number: done.pop(number) for number in list(leaving)}
+        With `overtake`, a record stays only behind one that has its path.
+        """
+        if not overtake:
+            return list(takewhile(calls.done.__contains__, calls.numbered()))
+        leaving, held = [], set[tuple[str, ...]]()
+        for number, arguments in zip(calls.numbered(), calls.arguments, strict=True):
+            # An actuator's writes to one target are done in their order anyway.
+            path = path_of(self.node, arguments) if self.kind == "sensor" else (str(number),)
+            if number in calls.done and path not in held:
+                leaving.append(number)
+            else:
+                held.add(path)
+        return leaving
+
+
+def _take(calls: Calls, leaving: list[int]) -> list[tuple[Item, Variables | str | None]]:
+    numbers = calls.numbered()
+    outcomes = {number: calls.done.pop(number) for number in leaving}
     taken = [
         (item, outcomes[n]) for n, item in zip(numbers, calls.items, strict=True) if n in outcomes
     ]
