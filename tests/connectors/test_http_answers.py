@@ -4,7 +4,9 @@ import threading
 
 import pytest
 
-from bpmn_iot.connectors import ConnectionFailed
+from bpmn_iot.connectors import ConnectionFailed, SensorCall, SensorError
+from bpmn_iot.executors.calls import is_outage
+from bpmn_iot_engine.model import Operation, SensorTask
 from support.devices import Reply, ScriptedDevice, body, drip, held, raw, status
 from support.servers import wait_until
 
@@ -67,6 +69,14 @@ def test_a_303_to_another_host_is_neither_confirmed_nor_repeated(tap, device):
     error = tap.error("write", "/valve", 1)
     assert not (error.retryable or isinstance(error, ConnectionFailed))
     assert "sign-in.example" in str(error)
+
+
+def test_an_order_that_got_a_302_is_neither_confirmed_nor_repeated(tap, device):
+    device.script(status(302, headers={"Location": "/index.html"}))
+    task = SensorTask("s", "t", device="probe", operation=Operation("write", "POST", "/feed"))
+    with pytest.raises(SensorError, match="whether the order was carried out") as caught:
+        tap.sensors.actuate(SensorCall(task, "dose", {"value": 1}, "key"))
+    assert not is_outage(caught.value)
 
 
 def test_a_body_after_a_204_is_not_taken_for_the_next_reply(tap, device):

@@ -90,6 +90,10 @@ class HttpConnector(Connector):
                     exchange.shorten(_DRAINING)
                     reply.body(response, _MAX_EXPLANATION_BYTES)
             except SensorError as error:
+                # Many devices answer a form in this way once they have acted on it.
+                if call.is_order and exchange.status == HTTPStatus.FOUND:
+                    cause = f"{error} Check whether the order was carried out."
+                    raise SensorError(REJECTED, cause) from None
                 if error.code == REJECTED or not _is_carried_out(exchange):
                     raise
 
