@@ -268,8 +268,6 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
                     if self._times:
                         self._times.subscribed()
             self._send_acknowledgements()
-        if self._times:
-            self._times.heard()
         try:
             if answer:
                 self._subscribed(answer)

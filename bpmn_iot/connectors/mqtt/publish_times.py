@@ -15,7 +15,7 @@ class PublishTimes:
     """The feed's thread adds one for each message that it buffers, and its reader takes them."""
 
     def __init__(self, resumed: float, now: Callable[[], float]) -> None:
-        self._now, self._last_heard = now, resumed
+        self._now, self._down_since = now, resumed
         # For the messages that the broker has kept, and for the retained ones.
         self._kept = self._retained = (resumed, resumed)
         self._times: deque[tuple[float, float]] = deque()
@@ -32,11 +32,9 @@ class PublishTimes:
     def subscribed(self) -> None:
         self._kept = LIVE
 
-    def heard(self) -> None:
-        """The broker has sent something. Unless that is a backlog, it has nothing older left."""
-        if self._kept is LIVE:
-            self._last_heard = self._now()
-
     def disconnected(self) -> None:
+        """A break counts from when it is noticed, so that no wait from before it misses anything."""
+        if self._kept is LIVE:
+            self._down_since = self._now()
         # A retained message that is read again is the topic's present state.
-        self._kept, self._retained = (self._last_heard, math.inf), LIVE
+        self._kept, self._retained = (self._down_since, math.inf), LIVE

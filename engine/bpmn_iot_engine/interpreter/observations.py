@@ -19,6 +19,8 @@ from bpmn_iot_engine.streams.model import Trigger
 
 # Seconds by which a record may seem to precede a wait: rounding, and another server's clock.
 _SAME_LANE, _OTHER_LANE = 1e-5, 0.25
+# A record that is older by less than this was merely on its way when the wait began. It is no loss.
+_CROSSING = 1.0
 
 
 def signals(run: Run, command: Signal) -> Iterator[Signal]:
@@ -36,7 +38,7 @@ def signals(run: Run, command: Signal) -> Iterator[Signal]:
         if command.wait not in run.state.waits or (node.interrupting and _is_held(run, wait)):
             break
         if each.time < since:
-            late += 1
+            late += each.time < since - _CROSSING
         elif each.fires or judge.fires(each.record):
             variables = {node.source.result or node.id: each.record}
             yield Signal(command.instance, command.wait, variables, thrower=command.thrower)
