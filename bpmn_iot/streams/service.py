@@ -15,9 +15,9 @@ from bpmn_iot.streams.server import device_states
 from bpmn_iot.streams.site import Place, live_sources
 from bpmn_iot_engine.catalog import Version
 from bpmn_iot_engine.errors import Invalid, NotFound, Rejected
+from bpmn_iot_engine.streams.dispatch import require_room
 from bpmn_iot_engine.streams.figures import OperatorFigures, figures_of
 from bpmn_iot_engine.streams.state import Counters, overview_key
-from bpmn_iot_engine.streams.unit import require_room
 
 MAX_PUSHED = 10_000
 # Seconds. A client that starts an instance and then pushes a reading expects it to be heard.

@@ -23,7 +23,7 @@ from bpmn_iot_engine.streams.state import Deferred, Inheritance, StageState, def
 from bpmn_iot_engine.turn import keys_under
 
 if TYPE_CHECKING:
-    from bpmn_iot_engine.streams.unit import Step
+    from bpmn_iot_engine.streams.step import Step
 
 # What a stage's state says of its own version: its figures, buffer, credits and subscription.
 _NOT_INHERITED = frozenset(
@@ -79,13 +79,14 @@ def defer(step: Step, command: c.Command) -> bool:
     return True
 
 
-def receive(step: Step, command: c.Inherit) -> None:
+def receive(step: Step, command: c.Inherit) -> list[c.Command]:
+    """Return the commands that were put off, if they are to be taken again."""
     stages, due = step.unit.stages, step.overview.inheritance
     for name, items in command.records.items():
         step.open(stages[name])[0].counters.received += len(items)
         step.receive(stages[name], items, command.origins.get(name))
     if due is None:
-        return
+        return []
     was_waiting = [each for each in stages.values() if is_waiting(each, due)]
     for name in [*due.stages]:
         context, rows = step.open(stages[name])[0], command.rows.get(name, {})
@@ -100,8 +101,7 @@ def receive(step: Step, command: c.Inherit) -> None:
             step.open(stage)[0].set_timer()
     if not (due.stages or due.flows):
         step.overview.inheritance = None
-    if command.states or command.is_last:
-        _resume(step)
+    return _take_deferred(step) if command.states or command.is_last else []
 
 
 def _install(stage: Stage, context: Context, rows: int, given: tuple[int, bytes] | None) -> None:
@@ -136,14 +136,12 @@ def clear(context: Context) -> None:
     context.set_timer()
 
 
-def _resume(step: Step) -> None:
-    """Take the commands that were put off. Some may be put off again."""
+def _take_deferred(step: Step) -> list[c.Command]:
     key = deferred_key(step.unit.address)
-    if (deferred := step.states.get(key)) is None:
-        return
+    deferred: Deferred | None = step.states.get(key)
+    if deferred is None:
+        return []
     del step.states[key]
     for source in step.unit.sources:
         step.overview.stages[source.id].outstanding = 0
-    for command in deferred.commands:
-        step.pump()
-        step.take(command)
+    return deferred.commands

@@ -19,7 +19,7 @@ from bpmn_iot_engine.streams.ends import Call, Outlet
 
 if TYPE_CHECKING:
     from bpmn_iot_engine.streams.dataflow import Stage
-    from bpmn_iot_engine.streams.unit import Step
+    from bpmn_iot_engine.streams.step import Step
 
 # A timer that is later than this has fallen into the server's own downtime.
 _OVERSLEPT = SECOND

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from msgspec.structs import astuple
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 # Every other counter is of records that did not get where they were going.
 _THROUGHPUT = ("received", "emitted")
 LOSS_COUNTERS = tuple(name for name in Counters.__struct_fields__ if name not in _THROUGHPUT)
+_losses = itemgetter(*map(Counters.__struct_fields__.index, LOSS_COUNTERS))
 # The causes that leave no last error.
 _PLAIN_CAUSES = {
     "dropped": "Its buffer was full.",
@@ -23,10 +25,11 @@ _PLAIN_CAUSES = {
 
 def report(context: Context, element: str) -> None:
     """Call it once, at the end of the step."""
-    counts = zip(
-        Counters.__struct_fields__, context.counted, astuple(context.counters), strict=True
-    )
-    gains = {name: now - was for name, was, now in counts if now > was and name not in _THROUGHPUT}
+    before, after = _losses(context.counted), _losses(astuple(context.counters))
+    if before == after:
+        return
+    counts = zip(LOSS_COUNTERS, before, after, strict=True)
+    gains = {name: now - was for name, was, now in counts if now > was}
     for name, gained in gains.items():
         subject, why = f"{context.fragment.version.process}/{element}", context.explanation
         if not why:

@@ -16,7 +16,7 @@ from bpmn_iot_engine.streams.ends import Call
 from bpmn_iot_engine.streams.joins import Correlate, Enrich
 from bpmn_iot_engine.streams.operators import Silence
 from bpmn_iot_engine.streams.sources import Source
-from bpmn_iot_engine.streams.state import Sides, calls_key
+from bpmn_iot_engine.streams.state import Pane, Panes, Sides, calls_key
 from bpmn_iot_engine.streams.strays import move_summaries
 from bpmn_iot_engine.streams.time_windows import TimeWindow
 from bpmn_iot_engine.streams.windowing import WindowOperator
@@ -24,7 +24,7 @@ from bpmn_iot_engine.streams.windows import RunningAggregate
 
 if TYPE_CHECKING:
     from bpmn_iot_engine.streams.dataflow import Stage
-    from bpmn_iot_engine.streams.unit import Step
+    from bpmn_iot_engine.streams.step import Step
 
 # Gives the right time for a stored one, in microseconds.
 Fix = Callable[[int], int]
@@ -99,7 +99,7 @@ def _correct_records(stage: Stage, context: Context, by: Correction) -> None:
 def _correct_keys(stage: Stage, context: Context, fix: Fix) -> None:
     operator = stage.operator
     if isinstance(operator, TimeWindow):
-        operator.move(fix, context)
+        _correct_windows(operator, fix, context)
     elif isinstance(operator, WindowOperator | RunningAggregate):
         for entry in operator.every(context):
             move_summaries(entry, operator.outputs, fix)
@@ -114,6 +114,41 @@ def _correct_keys(stage: Stage, context: Context, fix: Fix) -> None:
             due = held.value + operator.after
             held.time = max(fix(held.time), due) if was_put_off else due
             operator.file(held, held.time, context)
+
+
+def _correct_windows(window: TimeWindow, fix: Fix, context: Context) -> None:
+    """Give the open windows the right times, once the clock that made theirs is corrected."""
+    state = context.state
+    for entry in window.every(context):
+        newest, lowest = max(entry.newest, state.newest or 0), min(entry.panes, default=None)
+        entry.newest, entry.until = fix(entry.newest), entry.since
+        entry.panes, entry.held_back = _moved_panes(window, entry, fix), None
+        if entry.first is not None and fix(newest) != newest:
+            firsts = [window.grid.first_open(fix(newest) - window.lateness)]
+            if entry.panes:
+                # No pane may be left behind the first open window.
+                oldest = min(entry.panes)
+                firsts.append(window.grid.last_with(oldest))
+                firsts += [entry.first] * (oldest == lowest)
+            entry.first = min(firsts)
+        window.note_end(entry, context)
+    state.newest = state.newest and fix(state.newest)
+    # State format 1 had closed these windows, by a clock that may have been the wrong one.
+    state.frontier = None
+
+
+def _moved_panes(window: TimeWindow, entry: Panes, fix: Fix) -> dict[int, Pane]:
+    """A pane cannot be taken apart, so it goes where the middle of its records belongs."""
+    moved: dict[int, Pane] = {}
+    for pane in entry.panes.values():
+        total = window.outputs.fold(window.outputs.moved_pane(pane, fix))
+        time = max((total.earliest + total.latest) // 2, total.latest - window.pane // 2)
+        if (number := window.grid.pane_at(time)) is None:
+            number = window.grid.pane_at(window.grid.start(window.grid.first_open(time)))
+        assert number is not None
+        earlier = moved[number].folded if number in moved else None
+        moved[number] = Pane([], window.outputs.merged(earlier, total))
+    return moved
 
 
 def _correct_sides(entry: Sides, fix: Fix) -> None:

@@ -34,7 +34,7 @@ from bpmn_iot_engine.streams.state import Progress, StageState, Succession, is_c
 from bpmn_iot_engine.turn import keys_under
 
 if TYPE_CHECKING:
-    from bpmn_iot_engine.streams.unit import Step
+    from bpmn_iot_engine.streams.step import Step
 
 # What one step hands over, so that no commit grows with the number of keys.
 BYTES_PER_STEP = 2**20

@@ -13,7 +13,6 @@ vouches for it. Its record waits for the key's next one, and is dropped if that 
 A key that jumps ahead of the clock itself, as only a replay lets it, keeps its watermark.
 """
 
-from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
 
@@ -68,7 +67,7 @@ class TimeWindow(WindowOperator[Panes]):
                     self.outputs.fold(pane)
             else:
                 results += self._take(entry, sample, context)
-                self._note_end(entry, context)
+                self.note_end(entry, context)
         if self.reads_clock:
             # Their records were late or between windows, and no silence will ever remove them.
             for empty in {id(each): each for each in heard.values() if not each.panes}.values():
@@ -92,7 +91,7 @@ class TimeWindow(WindowOperator[Panes]):
         entry.first, entry.heard = context.state.frontier, context.state.listened
         entry.newest = self.outputs.fold(entry.panes[max(entry.panes)]).latest
         self._await_silence(entry, context)
-        self._note_end(entry, context)
+        self.note_end(entry, context)
 
     def _take(self, entry: Panes, sample: Sample, context: Context) -> list[Item]:
         """Deal with a sample that may close a window, be late or be doubted."""
@@ -250,7 +249,7 @@ class TimeWindow(WindowOperator[Panes]):
         self.file(entry, due, context)
         state.awaited = due if state.awaited is None else min(state.awaited, due)
 
-    def _note_end(self, entry: Panes, context: Context) -> None:
+    def note_end(self, entry: Panes, context: Context) -> None:
         """Keep the index of ends up to date, if the clock or a later window needs it."""
         if not (self.timing.has_one_clock or self.timing.is_regrouped):
             return
@@ -266,39 +265,6 @@ class TimeWindow(WindowOperator[Panes]):
             if end is not None:
                 index.add((end, text))
             entry.end = end
-
-    def move(self, fix: Callable[[int], int], context: Context) -> None:
-        """Give the open windows the right times, once the clock that made theirs is corrected."""
-        state = context.state
-        for entry in self.every(context):
-            newest, lowest = max(entry.newest, state.newest or 0), min(entry.panes, default=None)
-            entry.newest, entry.until = fix(entry.newest), entry.since
-            entry.panes, entry.held_back = self._moved_panes(entry, fix), None
-            if entry.first is not None and fix(newest) != newest:
-                firsts = [self.grid.first_open(fix(newest) - self.lateness)]
-                if entry.panes:
-                    # No pane may be left behind the first open window.
-                    oldest = min(entry.panes)
-                    firsts.append(self.grid.last_with(oldest))
-                    firsts += [entry.first] * (oldest == lowest)
-                entry.first = min(firsts)
-            self._note_end(entry, context)
-        state.newest = state.newest and fix(state.newest)
-        # State format 1 had closed these windows, by a clock that may have been the wrong one.
-        state.frontier = None
-
-    def _moved_panes(self, entry: Panes, fix: Callable[[int], int]) -> dict[int, Pane]:
-        """A pane cannot be taken apart, so it goes where the middle of its records belongs."""
-        moved: dict[int, Pane] = {}
-        for pane in entry.panes.values():
-            total = self.outputs.fold(self.outputs.moved_pane(pane, fix))
-            time = max((total.earliest + total.latest) // 2, total.latest - self.pane // 2)
-            if (number := self.grid.pane_at(time)) is None:
-                number = self.grid.pane_at(self.grid.start(self.grid.first_open(time)))
-            assert number is not None
-            earlier = moved[number].folded if number in moved else None
-            moved[number] = Pane([], self.outputs.merged(earlier, total))
-        return moved
 
     def complete(self, context: Context) -> int | None:
         known = context.state.complete
@@ -346,7 +312,7 @@ class TimeWindow(WindowOperator[Panes]):
 
     def _close_and_retire(self, entry: Panes, context: Context) -> list[Item]:
         results = self._close_all(entry, context)
-        self._note_end(entry, context)
+        self.note_end(entry, context)
         entry.heard = None
         self.retire(entry, context)
         return results
@@ -358,7 +324,7 @@ class TimeWindow(WindowOperator[Panes]):
         for entry in self.entries_of(index.take(reached, KEYS_PER_STEP), context):
             entry.end = None
             results += self._close(entry, self.grid.first_open(reached), context)
-            self._note_end(entry, context)
+            self.note_end(entry, context)
             if not entry.panes:
                 self.remove(entry, context)
         if (end := index.first()) is not None and (self.reads_clock or end <= reached):
