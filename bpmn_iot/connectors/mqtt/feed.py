@@ -50,12 +50,22 @@ _WHILE_FULL = 0.05
 _BUSY = 100
 _ENOUGH = 800
 _LULL, _LONGEST_GATHERING = 0.002, 0.02
+_BACKLOG_GATHERING = 0.5
 
 
 def refusal(answer: SubAckPacket, topic: str) -> SensorError | None:
     if int(code := answer.reason_codes[0]) < 0x80:
         return None
     return SensorError(REJECTED, f"the broker refused to send {topic!r}: {reason(code)}")
+
+
+def _gather_backlog(link: Link, packets: list[Packet]) -> None:
+    """Read on to the SUBACK, so that one batch shows which kept message is a device's last."""
+    deadline = time.monotonic() + _BACKLOG_GATHERING
+    while len(packets) < _ENOUGH and SubAckPacket not in map(type, packets):
+        if (left := deadline - time.monotonic()) <= 0:
+            return
+        packets += link.exchange(left)
 
 
 class MqttFeed(ThreadedFeed[PublishPacket]):
@@ -242,6 +252,8 @@ class MqttFeed(ThreadedFeed[PublishPacket]):
                 if not (more := link.exchange(0)):
                     break
                 packets += more
+            if self._times and not self.ready:
+                _gather_backlog(link, packets)
         finally:
             self._receive(packets)
 

@@ -33,7 +33,7 @@ class PublishTimes:
         self._kept = LIVE
 
     def disconnected(self) -> None:
-        """A break counts from when it is noticed, so that no wait from before it misses anything."""
+        """A break counts from when it is noticed, so that a wait from before misses nothing."""
         if self._kept is LIVE:
             self._down_since = self._now()
         # A retained message that is read again is the topic's present state.
