@@ -27,7 +27,7 @@ class EdgeClock(CorrectedClock):
         self._furthest = 0.0
         # Since the cluster last confirmed the time.
         self.restarts: list[Restart] = []
-        self._lag_at_start = 0.0
+        self._lag_at_stop = self._lag_at_start = 0.0
 
     def now(self) -> float:
         return self._origin + ticks()
@@ -50,7 +50,8 @@ class EdgeClock(CorrectedClock):
         earliest = min((each for each in readings if each >= last - DRIFT), default=last)
         self._origin = max(earliest, last) - ticks()
         # Ids have whole milliseconds.
-        self._furthest, self._lag_at_start = furthest + 0.001, self.lag
+        self._furthest = furthest + 0.001
+        self._lag_at_stop, self._lag_at_start = lag, self.lag
         self.restarts = [*restarts[:1], *restarts[1:][2 - MAX_RESTARTS :], (last, self.now())]
 
     def error(self, sent: float, under_way: float) -> float:
@@ -59,17 +60,22 @@ class EdgeClock(CorrectedClock):
         return step if abs(step) > TOLERANCE + under_way / 2 else 0
 
     def error_by_machine(self) -> float:
-        """The step to the machine's time, if that was set since the start and explains a doubt.
+        """The step to the machine's time, if that was set in a way that explains a doubt.
 
         That is so if it was before the last commit and no longer is, or if it has gone back by no
-        more than the edge seemed to be stopped for.
+        more than the edge once seemed to be stopped for.
         """
-        if not self.restarts or abs((lag := self.lag) - self._lag_at_start) <= DRIFT:
-            return 0
-        last, resumed = self.restarts[-1]
-        was_reset = self._lag_at_start > DRIFT and lag < 0
-        was_ahead = abs(self._lag_at_start) <= DRIFT and 0 < lag <= resumed - last + TOLERANCE
-        return -lag if was_reset or was_ahead else 0
+        lag, downtimes = self.lag, [resumed - last for last, resumed in self.restarts]
+        if abs(lag - self._lag_at_start) > DRIFT:
+            was_reset = self._lag_at_start > DRIFT and lag < 0
+            was_ahead = abs(self._lag_at_start) <= DRIFT and lag > 0
+            explains = any(was_reset or (was_ahead and lag <= e + TOLERANCE) for e in downtimes)
+        else:
+            # It was set while the edge was stopped. A machine that boots from a saved time goes
+            # back too, so the step must account for most of a downtime.
+            went_back = abs(self._lag_at_stop) <= DRIFT < lag
+            explains = went_back and any(e / 2 <= lag <= e + TOLERANCE for e in downtimes)
+        return -lag if explains else 0
 
     def correction(self, step: float) -> Correction:
         """Since when it has been wrong. Where that is in doubt, timers come out late, not early."""

@@ -4,11 +4,12 @@ import json
 import logging
 import secrets
 import threading
+from contextlib import suppress
 from typing import Any
 
 from bpmn_iot.clock import Clock
 from bpmn_iot.edge import backlog, marks, mirror, outbox, retiming, wire
-from bpmn_iot.edge.clock import EdgeClock
+from bpmn_iot.edge.clock import DRIFT, EdgeClock
 from bpmn_iot.store import is_file, uplink, work
 from bpmn_iot.store.database import Connection, Stale, StoreError
 from bpmn_iot.store.deployments import Catalogs
@@ -32,6 +33,8 @@ class EdgeDatabase(SqliteDatabase):
         # Set when the clock has been, so that the batch under way has read the wrong time.
         self._voids_next_batch = False
         self._timing = threading.Lock()
+        # The time and the lag that the store has.
+        self._noted = 0.0, 0.0
         super().__init__(path, self.clock.now)
         try:
             with self.write() as connection:
@@ -84,6 +87,7 @@ class EdgeDatabase(SqliteDatabase):
         with self._timing:
             if (step := self.clock.error(sent, max(under_way, 0))) or self.clock.restarts:
                 self._set_clock(step, catalogs, is_confirmed=True)
+            self._note_time_while_idle()
         if step:
             log.warning("This edge's time was %.1f s off, and follows the cluster's", -step)
 
@@ -93,6 +97,7 @@ class EdgeDatabase(SqliteDatabase):
             if step := self.clock.error_by_machine():
                 self._set_clock(step, catalogs, is_confirmed=False)
                 log.warning("This edge's time was %.1f s off, and follows its machine's", -step)
+            self._note_time_while_idle()
 
     def _set_clock(self, step: float, catalogs: Catalogs, is_confirmed: bool) -> None:
         """Step the clock, and mend what was timed by it. Only the cluster can confirm a time."""
@@ -113,9 +118,18 @@ class EdgeDatabase(SqliteDatabase):
             raise
         self.outgoing.set()
 
+    def _note_time_while_idle(self) -> None:
+        """Or the next start would take idle days for downtime, and go by an outdated lag."""
+        time, lag = self._noted
+        if self.clock.now() - time > DRIFT or abs(self.clock.lag - lag) > SMALLEST_CORRECTION:
+            # A full disk must not cost the link, which is what frees it.
+            with suppress(StoreError), self.update() as connection:
+                self._note_time(connection)
+
     def _note_time(self, connection: Connection) -> None:
         clock = self.clock
-        uplink.update(connection, time=clock.now(), lag=clock.lag, furthest=clock.furthest())
+        self._noted = time, lag = clock.now(), clock.lag
+        uplink.update(connection, time=time, lag=lag, furthest=clock.furthest())
 
     def _note_restarts(self, connection: Connection) -> None:
         self._note_time(connection)

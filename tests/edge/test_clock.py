@@ -6,6 +6,7 @@ from datetime import datetime
 import pytest
 
 from bpmn_iot.connectors import load_devices
+from bpmn_iot.edge.clock import EdgeClock
 from bpmn_iot_engine import timers
 from bpmn_iot_engine.clock_correction import Correction
 from edge.sites import NORTH, only_job, rows, split, timer
@@ -126,6 +127,36 @@ def test_an_order_does_not_expire_because_the_clock_was_behind(site):
             assert site.edge.instance(instance)["active"] == ["shut"]
             assert not site.edge.items("incidents")
             site.start_edge()
+
+
+@pytest.mark.parametrize("at_restart", [0, AHEAD])
+def test_offline_it_follows_a_machine_that_is_mended_across_a_restart(site, at_restart):
+    site.join(local("start pause end", timer("pause", "PT5H")))
+    site.line.cut()
+    site.start_edge(clock=Shifted(AHEAD)).start()
+    edge = site.start_edge(clock=(machine := Shifted(at_restart)))
+    machine.seconds = 0
+    wait_until(lambda: abs(edge.server.clock.now() - time.time()) < 60)
+    wait_until(lambda: left(edge, "SELECT due FROM timer") == 5 * HOUR)
+
+
+def test_an_idle_edge_remembers_that_its_machine_s_clock_has_jumped(site):
+    site.join(clock=(machine := Shifted()))
+    machine.seconds = AHEAD
+
+    def noted_lag():
+        with site.edge.server.database.read() as connection:
+            return connection.rows("SELECT lag FROM uplink")[0][0]
+
+    wait_until(lambda: noted_lag() < -HOUR)
+    site.line.cut()
+    assert abs(site.start_edge(clock=machine).server.clock.now() - time.time()) < 60
+
+
+def test_a_machine_that_boots_from_a_saved_time_is_not_followed_back():
+    clock, now = EdgeClock(Shifted(-HOUR)), time.time()
+    clock.resume(now, 0, now, [(now - 100 * HOUR, now - 28 * HOUR)])
+    assert clock.lag == pytest.approx(HOUR, abs=60) and clock.error_by_machine() == 0
 
 
 def test_without_a_link_it_follows_a_machine_that_has_learnt_the_time(site):
