@@ -11,9 +11,11 @@ Invariants:
 - The host is never called while the executor's lock is held.
 """
 
+import heapq
 import logging
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import groupby
@@ -30,6 +32,7 @@ from bpmn_iot.executors.writes import CallBoard
 from bpmn_iot.store.database import StoreError
 from bpmn_iot.threads import EssentialThread
 from bpmn_iot_engine.errors import Rejected
+from bpmn_iot_engine.ids import locate
 
 log = logging.getLogger(__name__)
 
@@ -265,7 +268,10 @@ class DeviceExecutor:
 
 
 def _in_order_of_commits(calls: list[DeviceCall]) -> Iterator[DeviceCall]:
-    """Tasks of one commit go by when they were ordered, as after an outage of the link."""
+    """Tasks of one commit go by when they were ordered, as after an outage of the link.
+
+    Those of one fragment stay as they came, since the clocks that gave those times may differ.
+    """
 
     def commit_of(call: DeviceCall) -> object:
         return call.job.created if isinstance(call, TaskCall) else call
@@ -276,5 +282,12 @@ def _in_order_of_commits(calls: list[DeviceCall]) -> Iterator[DeviceCall]:
             return sequence, call.job.created, call.job.id
         return sequence, 0, ""
 
+    def ordered_at(call: DeviceCall) -> float:
+        return call.write.origin.time if call.write else 0
+
     for _, together in groupby(sorted(calls, key=place), commit_of):
-        yield from sorted(together, key=lambda call: call.write.origin.time if call.write else 0)
+        by_fragment = defaultdict[int, list[DeviceCall]](list)
+        for call in together:
+            address = locate("job", call.job.id)[1] if isinstance(call, TaskCall) else 0
+            by_fragment[address].append(call)
+        yield from heapq.merge(*by_fragment.values(), key=ordered_at)

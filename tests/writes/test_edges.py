@@ -1,6 +1,7 @@
 """Orders that wait for an edge's link."""
 
 import time
+from unittest.mock import patch
 
 import pytest
 
@@ -55,6 +56,18 @@ def test_set_points_that_waited_for_the_link_arrive_as_they_were_ordered(site, v
     for each in instances:
         cloud.await_state(each)
     assert [each.json for each in valve.requests] == list(range(40))
+
+
+def test_a_clock_that_is_set_back_does_not_reorder_what_waits_for_the_link(site, valve):
+    cloud, _ = site.join(across(valve))
+    site.cut()
+    with patch.object(cloud.server.clock, "now", lambda: time.time() + 60):
+        older = cloud.start(want="open")
+    newer = cloud.start(want="closed")
+    site.line.mend()
+    cloud.await_state(older)
+    cloud.await_state(newer)
+    assert [each.json for each in valve.requests] == ["open", "closed"]
 
 
 def test_an_order_expires_on_its_way_down(site, valve):
