@@ -6,7 +6,7 @@ import { FileButton } from "../ui/buttons";
 import { number } from "../ui/format";
 import { Await, Badge, Card, Empty, Page, Time } from "../ui/layout";
 import { Table } from "../ui/Table";
-import { toast } from "../ui/toasts";
+import { notice } from "../ui/toasts";
 import { emptyStarts } from "./emptyStarts";
 
 async function deploy(file: File) {
@@ -14,8 +14,7 @@ async function deploy(file: File) {
   body.set("file", file);
   const reply = await command(`${file.name} is deployed.`, "POST", "deployments", {}, body);
   const { name, startsEmpty }: Deployed = await reply.json();
-  // As a warning, so that it stays until it is dismissed.
-  if (startsEmpty.length) toast(`${file.name} is deployed. ${emptyStarts(startsEmpty)}`, true);
+  if (startsEmpty.length) notice(`${file.name} is deployed. ${emptyStarts(startsEmpty)}`);
   go(link("applications", name));
 }
 

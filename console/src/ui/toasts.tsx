@@ -21,6 +21,11 @@ export function toast(text: string, isError = false): void {
   if (!isError) setTimeout(() => shown.value === made && shown.set(null), SHOWN_MS);
 }
 
+/** It stays until it is dismissed or replaced, also on the next page. */
+export function notice(text: string): void {
+  shown.set({ text, isError: false });
+}
+
 export function report(error: unknown): void {
   toast(error instanceof Error ? error.message : String(error), true);
 }
