@@ -129,6 +129,9 @@ class Replay:
                 yield from self._report(is_behind)
             if self._advance:
                 self._advance(seconds)
+                # The clock cannot vouch for a row that has set it.
+                timeline = batch.feed.timeline
+                is_behind |= timeline.is_lone and seconds > timeline.source.settings.max_skew
             for place, share in heard:
                 command = self._ingestions[place].command(share)
                 command.replay, command.behind = True, is_behind

@@ -56,6 +56,8 @@ class Timeline:
         # The first time that is not doubted, and the latest.
         self.first: int | None = None
         self._position: int | None = None
+        # Whether the source's very first row has come alone, so that no other bears it out.
+        self.is_lone = False
         # How far ahead the last doubted row was. Its clock's later rows are about as far.
         self._lead: int | None = None
 
@@ -86,6 +88,7 @@ class Timeline:
             times = list(self._times_ahead(LOOKAHEAD))
             if len(times) > 1 or (times and self.last is None):
                 self.first = self._position = first_time(times, self._skew)
+                self.is_lone = len(times) == 1
         return self.first
 
     def _follows(self, time: int | None) -> bool:

@@ -106,6 +106,12 @@ def test_a_row_from_the_future_costs_only_that_row(settings, cuts, ahead, place)
     ] == right
 
 
+def test_the_clock_does_not_vouch_for_the_first_row_that_has_set_it():
+    watch = task("s", iot("silence", after="P1D")) + end("e") + flows("in s e")
+    diagram = pipeline(source(), task("t0", MINUTES), end(), flows("in t0 out"), watch)
+    assert column(results(diagram, rows([YEARS, 1, 2, 61]), cuts=[1]), "n") == [2, 1]
+
+
 def test_a_row_from_the_future_is_counted_and_named():
     with deployed(chain(MINUTES)) as engine:
         assert column(engine.feed("in", rows([1, YEARS, 2])), "n") == [2]
