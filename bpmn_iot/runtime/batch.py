@@ -31,7 +31,7 @@ from bpmn_iot_engine.commands import (
     Quarantine,
     SetVariables,
 )
-from bpmn_iot_engine.errors import Conflict, Rejected
+from bpmn_iot_engine.errors import Conflict, Rejected, RowDamaged
 from bpmn_iot_engine.state import Head, InstanceState
 from bpmn_iot_engine.turn import Turn
 
@@ -47,10 +47,6 @@ _BRINGS_VARIABLES = (CompleteJob, SetVariables)
 
 class _StepFailed(Exception):
     pass
-
-
-class _RowDamaged(Exception):
-    """It must hold up nothing but the commands that need it."""
 
 
 def key_of(command: Command) -> str | None:
@@ -120,7 +116,7 @@ def _decoded(key: str, body: bytes) -> Any:
     try:
         return decode(codec.states, body)
     except StoreDamaged as error:
-        raise _RowDamaged(f"The state {key!r:.80} cannot be read. {error}") from error
+        raise RowDamaged(f"The state {key!r:.80} cannot be read. {error}") from error
 
 
 class Batch:
@@ -206,8 +202,8 @@ class Batch:
         except Exception as failure:
             if isinstance(failure, paging.PageUnreadable):
                 damage = StoreDamaged(f"The state {key_of(command)!r:.80}", failure)
-                failure = _RowDamaged(str(damage))
-            elif not isinstance(failure, _RowDamaged):
+                failure = RowDamaged(str(damage))
+            elif not isinstance(failure, RowDamaged):
                 log.exception("A step of %s failed and is quarantined", type(command).__name__)
             self._failures[codec.encode((address, command))] = failure
             raise _StepFailed from failure
@@ -215,7 +211,7 @@ class Batch:
     def _step_around(self, address: int, command: Command, failure: Exception) -> str | None:
         # Pages look damaged to a server that has lost the unit. The fence must refuse that verdict.
         self.changes.stepped.add(address)
-        if isinstance(failure, _RowDamaged):
+        if isinstance(failure, RowDamaged):
             self.set_aside(address, codec.encode(command), str(failure))
             raise Rejected("store-error", str(failure))
         if not isinstance(command, Quarantine):

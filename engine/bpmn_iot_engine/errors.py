@@ -23,3 +23,7 @@ class Conflict(Rejected):
 
 class Full(Rejected):
     """A bounded queue has no room. The same request may succeed later."""
+
+
+class RowDamaged(Exception):
+    """A stored state cannot be read. It must hold up nothing but the commands that need it."""

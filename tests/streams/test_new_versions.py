@@ -1,6 +1,8 @@
 """What a new version keeps, and what undeploying refuses, in the library."""
 
 import logging
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -98,6 +100,25 @@ def test_a_changed_operator_and_all_after_it_start_empty_and_count_their_loss(st
         assert lost(engine) == {("state-discarded", "p/t2"): 1}
         assert column(engine.feed("in", timed(4)), "sum") == [4]
         assert figures(engine, "t0").recent[-1].record["sum"] == 7
+
+
+def test_raising_max_keys_or_spelling_out_a_step_keeps_the_open_windows(store):
+    with deployed(chain(iot("window", SUM, size=2, key="k", maxKeys=1)), store=store) as engine:
+        readings = [{"t": 0, "k": key, "value": 1} for key in "ab"]
+        feed(engine, readings)
+        engine.deploy(package(chain(iot("window", SUM, size=2, step=2, key="k", maxKeys=2))))
+        assert column(feed(engine, readings + readings[1:]), "k") == ["a", "b"]
+
+
+def test_a_damaged_row_costs_its_operator_s_state_and_does_not_hold_the_new_version_up(tmp_path):
+    diagram = chain(iot("aggregate", SUM), iot("aggregate", {"n": "count()"}))
+    with deployed(diagram, store=tmp_path / "state.db") as engine:
+        feed(engine, timed(1, 2))
+    with closing(sqlite3.connect(tmp_path / "state.db")) as store, store:
+        store.execute("UPDATE state SET body = x'c1' WHERE key LIKE '%/t0/key/'")
+    with deployed(relabelled(diagram), store=tmp_path / "state.db") as engine:
+        assert [(each["sum"], each["n"]) for each in feed(engine, timed(4))] == [(4, 3)]
+        assert lost(engine) == {("state-discarded", "p/t0"): 1}
 
 
 def routed(hot="value > 9", cold="0 > value", source_id="in", **settings):

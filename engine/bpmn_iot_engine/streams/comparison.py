@@ -1,8 +1,8 @@
 """Which stages of a new version go on from the state of the version that it replaces.
 
 A stage is unchanged if its id, its settings and the flows into it are the same, and all that feeds
-it is unchanged too. Labels, lanes, buffers and the ids of flows decide nothing about a stage's
-results, so they do not count.
+it is unchanged too. Labels, lanes, buffers, `maxKeys` and the ids of flows decide nothing about
+what a stage holds, so they do not count.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from bpmn_iot_engine.model import SignalEvent
 from bpmn_iot_engine.streams.dataflow import Exit, Stage
 from bpmn_iot_engine.streams.ends import Crossing, Inlet
 from bpmn_iot_engine.streams.keys import KeyedOperator
+from bpmn_iot_engine.streams.model import Keyed, Operation, Window
 from bpmn_iot_engine.streams.sources import Source
 
 if TYPE_CHECKING:
@@ -132,7 +133,8 @@ def origin(feeder: Stage) -> Stage:
 
 
 def _settings(stage: Stage) -> object:
-    node, operator = stage.node, type(stage.operator)
+    operator = type(stage.operator)
+    node = replace(stage.node, operations=tuple(map(_essentials, stage.node.operations)))
     common = (operator, stage.mappings, stage.fields)
     if stage.part_of:
         return common
@@ -146,6 +148,13 @@ def _settings(stage: Stage) -> object:
         return common, event, replace(node.source, match=None, result=None)
     own = [each for each in node.operations if type(each).__name__.lower() == stage.operator.kind]
     return common, event, own or (node.source, node.operations)
+
+
+def _essentials(operation: Operation) -> Operation:
+    """Raising `maxKeys` is the cure for refused keys, so it must not cost those that are kept."""
+    if isinstance(operation, Window):
+        operation = replace(operation, step=operation.step or operation.size)
+    return replace(operation, max_keys=0) if isinstance(operation, Keyed) else operation
 
 
 def _inflows(stages: Sequence[Stage]) -> Mapping[str, Counter[Hashable]]:

@@ -110,12 +110,12 @@ def _install(stage: Stage, context: Context, rows: int, given: tuple[int, bytes]
             if name not in _NOT_INHERITED:
                 setattr(context.state, name, value)
         return
-    # The old version was cancelled, or its edge was removed, in the middle of handing over.
+    # A row was damaged, or the old version was cancelled or lost its edge while it handed over.
     delete_rows(context, "", rows + context.state.beyond)
     stage.operator.begin(context)
     if remembers(stage):
         subject = f"{context.fragment.version.process}/{stage.node.id}"
-        message = f"{subject} starts empty: the version before went without handing over its state."
+        message = f"{subject} starts empty: the version before could not hand over its state."
         context.turn.lose(DISCARDED, subject, message)
 
 

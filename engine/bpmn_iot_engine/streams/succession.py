@@ -18,12 +18,14 @@ Invariants:
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from bpmn_iot_engine import codec
 from bpmn_iot_engine import commands as c
+from bpmn_iot_engine.errors import RowDamaged
 from bpmn_iot_engine.streams import ages, inheritance
 from bpmn_iot_engine.streams.comparison import origin, serves_instances
 from bpmn_iot_engine.streams.dataflow import Stage
@@ -160,12 +162,17 @@ class Departure:
                 if room <= 0:
                     return False
                 progress.after, suffix = key, key[len(prefix) :]
-                if not is_chunk(suffix) and (row := states.get(key)) is not None:
+                if is_chunk(suffix):
+                    continue
+                # The heir then misses a row, so it starts empty and counts that.
+                with suppress(RowDamaged):
+                    if (row := states.get(key)) is None:
+                        continue
                     rows[suffix] = codec.encode(row)
                     room -= len(rows[suffix])
-                    progress.rows += 1
-                    if is_moving:
-                        del states[key]
+                progress.rows += 1
+                if is_moving:
+                    del states[key]
             if len(keys) == ROWS_PER_STEP:
                 return False
         return True
