@@ -36,6 +36,11 @@ def reserve(limit: int) -> int:
     return max(limit // 2, MIN_RESERVE_BYTES)
 
 
+def is_nearly_full(connection: Connection, limit: int) -> bool:
+    """The last quarter is for tokens and states, so that a pipeline's camera refuses no start."""
+    return uplink.read(connection).backlog >= limit - limit // 4
+
+
 def is_exhausted(size: int, limit: int, store: str) -> bool:
     """A limit must not stop a plant's control while its disk has room for what that records."""
     return size >= limit + reserve(limit) and shutil.disk_usage(store).free < SPARE_DISK_BYTES

@@ -78,8 +78,10 @@ class EdgeDatabase(SqliteDatabase):
         if self._voids_next_batch:
             self._voids_next_batch = False
             raise Stale
-        outbox.write_batch(connection, changes)
-        backlog.enforce(connection, self.max_backlog_bytes)
+        limit = self.max_backlog_bytes
+        spares_room = bool(changes.attachments) and backlog.is_nearly_full(connection, limit)
+        outbox.write_batch(connection, changes, spares_room)
+        backlog.enforce(connection, limit)
         self._note_time(connection)
 
     def follow_cluster(self, catalogs: Catalogs, sent: float, under_way: float) -> None:

@@ -40,8 +40,11 @@ def stream_of(address: int, catalog: Catalog) -> int:
     return fragment.program.process.priority if fragment else FIRST_STREAM
 
 
-def write_batch(connection: Connection, changes: work.Changes) -> None:
-    """Write a batch to the edge's store, and to the outbox what the cluster must know of it."""
+def write_batch(connection: Connection, changes: work.Changes, spares_room: bool = False) -> None:
+    """Write a batch to the edge's store, and to the outbox what the cluster must know of it.
+
+    With `spares_room`, that leaves out the attachments of pipelines.
+    """
     catalog, now = changes.turn.catalog, changes.turn.now
     assert catalog.edge
     near, far = [], []
@@ -50,9 +53,9 @@ def write_batch(connection: Connection, changes: work.Changes) -> None:
             near.append((address, body, reply_to))
         else:
             far.append(wire.Letter(address, codec.FORMAT, body, reply_to))
-    unrelayed = _pipelines_attachments(changes) if catalog.edge.is_full else set()
+    unrelayed = _pipelines_attachments(changes) if spares_room else set()
     if unrelayed:
-        why = "The edge's backlog is full, so the attachments of pipelines stay on the edge."
+        why = "The edge's backlog is nearly full, so the attachments of pipelines stay on the edge."
         changes.turn.lose("attachment-not-relayed", "", why, len(unrelayed))
     groups = work.grouped(replace(changes, inbox=near))
     streams, unaddressed = _sorted_rows(connection, groups, catalog)
@@ -76,9 +79,7 @@ def write_batch(connection: Connection, changes: work.Changes) -> None:
 
 
 def _pipelines_attachments(changes: work.Changes) -> set[str]:
-    """The digests of those that no instance takes. A camera must not use the reserve up."""
-    if not changes.attachments:
-        return set()
+    """The digests of those that no instance takes."""
     kept = [body for (key, _), body in changes.states.items() if body and _is_instance(key)]
     kept += filter(None, changes.pages.values())
     kept += [body for _, body, _ in changes.inbox]

@@ -169,7 +169,7 @@ def test_when_tokens_fill_it_only_what_can_cross_the_link_is_refused(site, probe
     )
 
 
-def test_a_pipeline_s_camera_does_not_use_the_reserve_up(site, probe):
+def test_a_pipeline_s_camera_leaves_room_for_starts(site, probe):
     with ScriptedDevice(body(picture(1), "image/png")) as camera:
         settings = f'type="picture" address="{camera.url}" outputType="image"'
         model = diagram(
@@ -180,12 +180,13 @@ def test_a_pipeline_s_camera_does_not_use_the_reserve_up(site, probe):
         )
         _, edge = site.join(model, SHARED, devices=probe, max_backlog_bytes=20_000)
         cut(site)
-        fill(site)
-        before = site.link()["backlogBytes"]
+        while (before := site.link()["backlogBytes"]) < 15_000:
+            edge.client.post("messages", name="far", variables={"bulk": "x" * 2_000})
         push(edge, [1])
         (loss,) = wait_until(lambda: edge.items("losses"))
     assert (loss["kind"], loss["count"]) == ("attachment-not-relayed", 1)
     assert rows(edge, "attachment") == 1 and site.link()["backlogBytes"] == before
+    edge.start("shared")
 
 
 def test_a_start_timer_of_a_process_that_can_cross_waits_for_room(site):
