@@ -7,9 +7,9 @@ from typing import Any
 from bpmn_iot.cluster.requests import Pending
 from bpmn_iot.cluster.server import Server
 from bpmn_iot.connectors import DeviceState
-from bpmn_iot.service.commands import send_all
+from bpmn_iot.service.commands import await_servers, send_all
 from bpmn_iot.store import bodies, nodes, placing
-from bpmn_iot.store.database import Connection, StoreUnavailable
+from bpmn_iot.store.database import Connection, StoreUnavailable, Topic
 from bpmn_iot.streams.ingestion import Ingestion
 from bpmn_iot.streams.server import device_states
 from bpmn_iot.streams.site import Place, live_sources
@@ -103,13 +103,15 @@ def push(server: Server, device: str, readings: Sequence[Any]) -> Pending | None
     if len(readings) > MAX_PUSHED:
         message = f"Expected up to {MAX_PUSHED:,} readings, found {len(readings):,}."
         raise Invalid("too-many-readings", message)
-    orders = []
+    orders, inheriting = [], []
     with server.database.read() as connection:
         for unit, stage in live_sources(server.catalogs.current(connection)[1]):
             if not stage.node.source or stage.node.source.device != device:
                 continue
             if overview := bodies.state(connection, unit.address, overview_key(unit.address)):
                 require_room(stage, overview.stages[stage.id])
+            if stage.feeds_actuator and (not overview or overview.inheritance):
+                inheriting.append(unit.address)
             command = Ingestion(Place(unit, stage)).command(readings)
             if command.undecodable and command.fault:
                 raise Invalid("invalid-readings", command.fault)
@@ -128,4 +130,21 @@ def push(server: Server, device: str, readings: Sequence[Any]) -> Pending | None
             raise outcome
         if outcome is None:
             raise StoreUnavailable("A source was replaced just now. Send the readings again.")
-    return next((each for each in outcomes if isinstance(each, Pending)), None)
+    if pending := next((each for each in outcomes if isinstance(each, Pending)), None):
+        return pending
+    if inheriting:
+        # The sender's next order must not overtake those that these readings give.
+        await_servers(server, Topic.WORK, lambda: not _await_state(server, inheriting))
+    return None
+
+
+def _await_state(server: Server, addresses: Sequence[int]) -> bool:
+    """Whether readings wait in one of these lanes for what the version before hands over."""
+    with server.database.read() as connection:
+        found = [bodies.state(connection, each, overview_key(each)) for each in addresses]
+    return any(
+        state.buffered or (state.outstanding and name in overview.inheritance.stages)
+        for overview in found
+        if overview and overview.inheritance
+        for name, state in overview.stages.items()
+    )

@@ -10,8 +10,11 @@ import pytest
 
 from access.holders import ADMIN, ask, issue, typed
 from bpmn_iot import Engine
+from bpmn_iot.cluster import host
+from bpmn_iot.connectors import Device
 from bpmn_iot.store import device_calls
 from bpmn_iot.store.database import StoreUnavailable
+from bpmn_iot_engine.streams import succession
 from support.devices import ScriptedDevice, hang, held, status
 from support.laned import extension, node
 from support.pipelines import chain, column, deployed, end, flows, iot, package, pipeline, source
@@ -40,6 +43,24 @@ def test_writes_from_many_instances_arrive_one_at_a_time_and_in_order(server):
         release.set()
         server.await_state(instances[-1])
     assert values(valve) == list(range(40))
+
+
+def test_a_task_does_not_overtake_a_reading_that_was_pushed_to_a_new_version(tmp_path, monkeypatch):
+    # As on a busy server, the hand-over takes many commits.
+    monkeypatch.setattr(host, "BATCH_SECONDS", 0)
+    monkeypatch.setattr(succession, "ROWS_PER_STEP", 1)
+    devices = {"d": Device("d", "push:")}
+    with ScriptedDevice({}) as valve, LocalServer(tmp_path / "s.db", devices=devices) as server:
+        server.deploy(ordering("manual", address=valve.url))
+        change = iot("change", value="want", key="zone", initial="false")
+        server.deploy(chain(change, actuator(address=valve.url), time=None))
+        for zone in range(100):
+            server.client.post("devices", "d", "readings", zone=zone, want="closed")
+        server.deploy(chain(change, actuator(address=valve.url, retries=5), time=None))
+        server.client.post("devices", "d", "readings", zone=0, want="open")
+        server.start("manual", want="closed")
+        valve.wait_for(2)
+    assert values(valve) == ["open", "closed"]
 
 
 def test_the_library_on_a_real_clock_keeps_the_order_through_a_failure(tmp_path):
