@@ -48,6 +48,8 @@ class Subscription:
     installation: str = ""
     # When this reader took the source up, if it wants `Batch.published`.
     resumed: float | None = None
+    # An earlier reader of this source has stopped, so nobody has read it for a while.
+    interrupted: bool = False
 
     def digest(self, shared: bool) -> str:
         """Hex digits for the name of its session or group. If `shared`, alike for any store."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
+from bpmn_iot.connectors.buffered import PayloadFeed
 from bpmn_iot.connectors.calls import (
     REJECTED,
     STALE,
@@ -126,6 +127,8 @@ class Sensors:
         """Returns at once, whether or not the device can be reached."""
         with self._using(subscription.device, subscription.address) as connector:
             inner = connector.subscribe(_with_defaults(subscription, connector.device), position)
+            if subscription.interrupted and isinstance(inner, PayloadFeed):
+                inner.lost("it keeps no readings, and its source was not read for a while.")
         feed = _CountedFeed(inner, connector, self._forget)
         with self._lock:
             self._feeds.add(feed)

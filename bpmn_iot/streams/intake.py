@@ -56,12 +56,15 @@ class Intake(Worker):
     def work(self) -> None:
         # From here on, a batch that the lane's last server still had under way is refused.
         session, stage = secrets.token_hex(8), self.stage.id
+        before = self.site.state(self.address, overview_key(self.address))
+        interrupted = bool(before and before.stages[stage].session)
         # It is refused until the source has its position from the version before.
         if not self._commit(Attach(stage, session)):
             return
         position = self.site.state(self.address, overview_key(self.address)).stages[stage].position
         try:
-            feed = self._sensors.subscribe(self._dated(position), position)
+            subscription = replace(self._dated(position), interrupted=interrupted)
+            feed = self._sensors.subscribe(subscription, position)
             try:
                 self._follow(feed, session, position)
             finally:

@@ -75,3 +75,14 @@ def test_encryption_and_a_password(connect, identities):
         other = connect(server.address, **login | {"ca_file": client.cert})
         other.error("read", "ns=2;s=Temp", timeout=1)
         assert other.state.state == "DISCONNECTED"
+
+
+def test_the_changes_that_a_lost_connection_hides_are_counted(opcua, tap):
+    feed = tap.subscribe("ns=2;s=Steady")
+    opcua.kill()
+    try:
+        wait_until(lambda: not feed.ready)
+    finally:
+        opcua.start()
+    wait_until(lambda: feed.ready)
+    assert tap.state.dropped >= 1

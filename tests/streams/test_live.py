@@ -69,6 +69,18 @@ def test_calls_overlap_up_to_the_concurrency_and_keep_their_order():
     assert max(most) == 4
 
 
+def test_the_gap_in_a_polled_source_is_counted_after_a_restart(tmp_path):
+    def dropped_in_a_run():
+        with Engine(tmp_path / "state.db") as engine:
+            found = listening(engine)
+            engine.deploy(package(chain(device=None, address=probe.url, time=None)))
+            wait_until(lambda: found)
+            return figures(engine, "in").dropped
+
+    with ScriptedDevice(21.5) as probe:
+        assert [dropped_in_a_run(), dropped_in_a_run()] == [0, 1]
+
+
 def test_a_record_whose_call_keeps_failing_is_counted_and_the_rest_go_on():
     attempts = []
 

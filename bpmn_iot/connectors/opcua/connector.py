@@ -101,11 +101,15 @@ class _Changes(PayloadFeed):
     def __init__(self, sessions: Sessions, path: str, interval: float, health: Health) -> None:
         self._sessions, self._path, self._milliseconds = sessions, path, interval * 1000
         self._ended_by: str | None = None
+        self._has_listened = False
         super().__init__(health)
 
     def listen(self) -> None:
         self._ended_by = None
         client, monitor = self._sessions.in_main(self._path, self._monitor, PATIENCE)
+        if self._has_listened:
+            self.lost("the subscription was interrupted, so changes may have been missed.")
+        self._has_listened = True
         self.listening()
         while self._sessions.holds(client) and not self._ended_by and not self.closed.wait(0.2):
             pass
