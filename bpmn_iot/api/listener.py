@@ -109,5 +109,8 @@ def serving(app: Flask, listener: socket.socket) -> Iterator[None]:
         yield
     finally:
         http.task_dispatcher.shutdown(timeout=LAST_REQUESTS_TIMEOUT)
-        http.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
+        # A reply may have woken the loop, which must not close the trigger before it is pulled.
+        with http.trigger.lock:
+            http.trigger.thunks.append(lambda: wasyncore.close_all(channels))
+            http.trigger.pull_trigger()
         thread.join(LAST_REQUESTS_TIMEOUT)

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -308,6 +308,8 @@ class SqliteDatabase:
             if not self._closed.is_set() and self._checkpoints.has_written:
                 self._checkpoints.make()
             self._closed.set()
-            while self._readers:
-                self._readers.pop().raw.close()
+            # An edge's link may take the last one at any moment.
+            with suppress(IndexError):
+                while True:
+                    self._readers.pop().raw.close()
             self._writer.raw.close()
