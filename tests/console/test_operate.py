@@ -6,10 +6,11 @@ from playwright.sync_api import expect
 from bpmn_iot_deployer.package import unpack
 from edge.sites import Site, split
 from support import pipelines
-from support.devices import PNG, ScriptedDevice, body
+from support.devices import PNG, ScriptedDevice, body, status
 from support.laned import diagram, extension, flows, node
 from support.served import one_step, working
 from support.servers import Cluster, LocalServer, wait_until
+from writes.plant import ordering
 
 HOSTILE = """<img src=x onerror="alert(1)">'&amp;%/?#"""
 
@@ -75,6 +76,20 @@ def test_an_application_shows_each_version_with_its_own_diagram_and_package(serv
     console.page.get_by_role("link", name="Open in the modeler").click()
     expect(console.page.get_by_role("heading", level=1)).to_have_text("p.bpmn")
     expect(console.shape("step")).to_contain_text("Old")
+
+
+def test_a_retry_that_would_undo_a_newer_write_asks_first(server, console):
+    with ScriptedDevice(status(400), {}) as valve:
+        server.deploy(ordering(address=valve.url))
+        older = server.start(want="open")
+        wait_until(lambda: server.items("incidents"))
+        server.await_state(server.start(want="closed"))
+        console.visit(server, f"instances/{older}")
+        expect(console.region("Incident")).to_contain_text("A newer write has followed.")
+        console.button("Retry").click()
+        console.submit("Write the old value")
+        server.await_state(older)
+    assert [each.json for each in valve.requests] == ["open", "closed", "open"]
 
 
 def test_hostile_names_are_text_in_every_view(server, console):

@@ -92,6 +92,7 @@ def test_a_pipeline_runs_offline_without_filling_the_backlog(site, tmp_path):
 
 def test_once_the_reserve_is_used_up_scripts_are_held_back_too(site, monkeypatch):
     monkeypatch.setattr(backlog, "MIN_RESERVE_BYTES", 0)
+    monkeypatch.setattr(backlog, "SPARE_DISK_BYTES", 2**60)
     script = node("scriptTask", "step", "<script>true</script>", scriptFormat="sh")
     model = split("start job step end", "start job step end", script)
     cloud, edge = site.join(model, allow_scripts=True, max_backlog_bytes=5_000)

@@ -60,7 +60,7 @@ ROUND = {
     "free job": lambda c: jobs.any_free(c, ["rare", "other"], 1),
     "fetch": lambda c: jobs.lock(c, ["t", "rare"], "w", 1, 2, PAGE),
     "lock": lambda c: jobs.relock(c, f"{ONE}.1.1", "w", 1, 2),
-    "device calls": lambda c: device_calls.job_versions(c, "a"),
+    "device calls": lambda c: device_calls.job_versions(c, "a", [f"{ONE}.1.1"]),
     "scripts": lambda c: jobs.ready_scripts(c, "a", 1, ["x"], PAGE),
     "device retry": lambda c: jobs.next_retry(c, 1, "sensor"),
     "history": lambda c: instances.history(c, ONE),

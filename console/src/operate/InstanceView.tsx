@@ -131,7 +131,13 @@ function marksOf(surface: Surface, instance: Instance, history: HistoryRecord[])
 function Holdups({ instance, nameOf }: { instance: Instance; nameOf: NameOf }) {
   const { incidents, fragments, waitingFor, duplicates, ended } = instance;
   const retry = (id: string, force = false) =>
-    command("The step is retried.", "POST", path`incidents/${id}/retry`, { force });
+    command(
+      "The step is retried.",
+      "POST",
+      path`incidents/${id}/retry`,
+      {},
+      JSON.stringify({ force }),
+    );
   const retryAnyway = (id: string) =>
     confirm(
       "Undo the newer write?",
