@@ -10,9 +10,7 @@ from bpmn_iot.connectors.calls import REJECTED, Call, Payload, SensorError
 from bpmn_iot.connectors.device import Device
 from bpmn_iot.connectors.feeds import Feed, Position, Subscription
 from bpmn_iot.connectors.health import Health
-from bpmn_iot_engine.suggestions import did_you_mean
-
-GROUP = "bpmn_iot.connectors"
+from bpmn_iot_deployer.schemes import connectors, no_connector
 
 
 class NoOptions(msgspec.Struct):
@@ -62,15 +60,9 @@ def open_connector(device: Device, health: Health, now: Callable[[], float]) -> 
 
 @cache
 def _connector_class(scheme: str) -> type[Connector]:
-    # This import is slow, and most commands never call a device.
-    from importlib.metadata import entry_points
-
-    points = entry_points(group=GROUP)
-    if scheme not in points.names:
-        known = sorted(points.names)
-        hint = did_you_mean(scheme, known) or f" There are connectors for {', '.join(known)}."
-        raise ValueError(f"no connector is installed for addresses in {scheme!r}.{hint}")
-    point = points[scheme]
+    if scheme not in connectors().names:
+        raise ValueError(f"no {no_connector(scheme)}")
+    point = connectors()[scheme]
     try:
         found: type[Connector] = point.load()
     except ModuleNotFoundError as error:

@@ -1,5 +1,6 @@
 """Static checks. A document with no error is safe to hand to the interpreter."""
 
+from bpmn_iot_deployer.check.addresses import address_warnings
 from bpmn_iot_deployer.check.ids import id_problems
 from bpmn_iot_deployer.check.schema import schema_problems
 from bpmn_iot_deployer.check.structure import process_problems
@@ -22,6 +23,9 @@ def check(data: bytes, file: str, *, strict: bool = False) -> Document:
     for process in document.processes:
         found = process_problems(process)
         problems += found if process.executable else as_advice(found)
+    # Only then is each address known to be a URL.
+    if all(each.severity != "error" for each in problems):
+        problems += (w for p in document.processes if p.executable for w in address_warnings(p))
     if sum(each.severity == "error" for each in problems) > MAX_ERRORS:
         document.problems = cut_short(problems, file)
         return document

@@ -1,0 +1,23 @@
+"""Warn of an address that no connector can call, before an instance runs into it."""
+
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+from bpmn_iot_deployer.schemes import connectors, no_connector
+from bpmn_iot_engine.model import Process
+from bpmn_iot_engine.problems import Problem
+
+
+def address_warnings(process: Process) -> Iterator[Problem]:
+    """It is no error, since the lane's server may have a connector that this machine lacks."""
+    for node in process.body.walk():
+        # A task for an outside worker is not called by the server.
+        for place in (node.source, node.sink, None if node.job else node.sensor):
+            if place and place.address and not place.device:
+                scheme = urlsplit(place.address).scheme
+                if scheme not in connectors().names:
+                    fix = "Correct the address, or install its connector on the lane's servers."
+                    where = (process.file, node.line, node.id)
+                    yield Problem(
+                        "warning", "unknown-scheme", f"No {no_connector(scheme)}", fix, *where
+                    )
