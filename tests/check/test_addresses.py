@@ -18,7 +18,7 @@ USES = {
 
 @pytest.mark.parametrize("element", USES)
 def test_a_scheme_that_no_connector_has_is_a_warning_at_deployment(element):
-    assert package(USES[element]("MQTT://broker.example")).warnings == []
+    assert not package(USES[element]("MQTT://broker.example")).warnings
     (warning,) = package(USES[element]("mqqt://broker.example")).warnings
     assert (warning.code, warning.element) == ("unknown-scheme", element)
     assert "'mqqt'" in warning.message and "'mqtt'" in warning.message
