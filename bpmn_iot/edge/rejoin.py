@@ -89,6 +89,7 @@ def accept(connection: Connection, edge: Diverged, call: wire.Rejoin) -> wire.Te
     replicas.discard(connection, name, seen)
     _withdraw_subscriptions(connection, name, catalog)
     _arm_start_timers(connection, catalog, seen & adopted.retired)
+    _repeat_hand_overs(connection, catalog.streams.keys() & seen, adopted.retired)
     deployments.send(connection, credit_resets(catalog, catalog.streams.keys() - here, here))
     ours = marks.of(connection, name)
     for stream in edges.STREAMS:
@@ -109,19 +110,15 @@ def _set_commands_aside(connection: Connection, name: str, addresses: Collection
     why = f"It waited for edge {name!r} when that rejoined, and may have been carried out before."
     refusal = replies.encode(Conflict("set-aside", f"The command was set aside. {why}"))
     for address in addresses:
-        repeatable = []
         for letter in replicas.take_commands(connection, address):
             command = None
             with suppress(DecodeError):
                 command = codec.commands.decode(letter.body)
-            if isinstance(command, c.Replaced):
-                repeatable.append((address, command))
-            elif not _is_made_anew(command):
+            if not _is_made_anew(command):
                 rows = {"set_aside": [work.set_aside_row(now, address, why, letter.body)]}
                 rows["reply"] = [(letter.reply_to, now, refusal)] if letter.reply_to else []
                 work.write_rows(connection, rows)
                 count += 1
-        deployments.send(connection, repeatable)
     if count:
         message = f"{count:,} commands that waited for edge {name!r} were set aside as it rejoined."
         losses.add(connection, now, "set-aside", name, Loss(count, message))
@@ -131,7 +128,7 @@ def _set_commands_aside(connection: Connection, name: str, addresses: Collection
 def _is_made_anew(command: c.Command | None) -> bool:
     """Bookkeeping that rejoining repeats, or that the edge has had."""
     match command:
-        case c.ArmStartTimers() | c.Relay(body=c.Report()) | c.Recount(problem=None):
+        case c.ArmStartTimers() | c.Replaced() | c.Relay(body=c.Report()) | c.Recount(problem=None):
             return True
         case c.Handover():
             return command == c.Handover(credits=command.credits)
@@ -148,6 +145,15 @@ def _withdraw_subscriptions(connection: Connection, name: str, catalog: Catalog)
                 for each in subscriptions(catalog, state, address)
             ]
             deployments.send(connection, [(router_for(e.name, e.key), e) for e in ended])
+
+
+def _repeat_hand_overs(connection: Connection, addresses: set[int], retired: set[int]) -> None:
+    """The cluster's lanes may wait for what the edge's old versions said after the backup."""
+    for address in sorted(addresses):
+        if address in retired:
+            # The lane comes back empty, and the version before it has nothing left to give.
+            deployments.send(connection, [(address, c.Inherit(is_last=True))])
+        placing.tell_replaced(connection, address)
 
 
 def _arm_start_timers(connection: Connection, catalog: Catalog, addresses: set[int]) -> None:

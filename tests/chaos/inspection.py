@@ -12,7 +12,7 @@ from chaos import checker, plant_checker
 from chaos.clients import PATIENCE
 from chaos.diagrams import ALARMS, CLUSTER, CONTROLLER, EDGE, METERS, ORDERS
 from chaos.load import PROCESSES, STEPS
-from chaos.plant_checker import DONE, EXPIRED, FAILED, MISSING, UNFINISHED, UNKNOWN
+from chaos.plant_checker import DONE, EXPIRED, FAILED, MISSING, REPLACED, UNFINISHED, UNKNOWN
 from chaos.plant_load import present_number
 from chaos.rig import until
 
@@ -25,6 +25,8 @@ class Inspector:
     def __init__(self, rig, faults, patience=PATIENCE, announce=print):
         """What is still wrong after `patience` seconds without a fault is a violation."""
         self._rig, self._faults, self._patience = rig, faults, patience
+        # By instance.
+        self._replaced = {}
         self.violations, self.totals, self._announce = [], Counter(), announce
         self._pool = ThreadPoolExecutor(16)
         # What cannot change any more, by instance.
@@ -107,9 +109,21 @@ class Inspector:
         taken = rig.plant.valves()
         for valve, orders in rig.load.orders.items():
             outcomes = [(order.value, outcome(order)) for order in orders]
+            # It matters only if the order that replaced it has not been carried out either.
+            if outcomes and outcomes[-1][1] in (EXPIRED, FAILED, UNKNOWN):
+                outcomes = [
+                    (value, REPLACED if said == DONE and self._was_replaced(order) else said)
+                    for order, (value, said) in zip(orders, outcomes, strict=True)
+                ]
             named = f"{valve} ({' '.join(f'{o.process}:{o.instance}' for o in orders)})"
             found += plant_checker.valve_violations(named, outcomes, taken.get(valve, []))
         return found
+
+    def _was_replaced(self, order):
+        if order.process == "set_point" and order.instance not in self._replaced:
+            history = self._rig.witness.items("instances", order.instance, "history")
+            self._replaced[order.instance] = any(each["event"] == "replaced" for each in history)
+        return self._replaced.get(order.instance, False)
 
     def _repeat_lost_reports(self):
         """A sensor reports again in time. Only where a loss is excused can that hide nothing."""

@@ -8,6 +8,8 @@ from itertools import groupby
 
 # What is known of an order. With one of `_UNCERTAIN`, its valve may or may not have taken it.
 DONE, UNFINISHED, MISSING = "done", "unfinished", "missing"
+# A newer set-point took its place, so it was never written.
+REPLACED = "replaced"
 _UNCERTAIN = EXPIRED, FAILED, UNKNOWN = "expired", "failed", "unknown"
 
 
@@ -24,6 +26,8 @@ def valve_violations(valve, orders, taken):
     ]
     allowed = []
     for value, outcome in reversed(orders):
+        if outcome == REPLACED:
+            continue
         allowed.append(value)
         if outcome not in _UNCERTAIN:
             break

@@ -80,6 +80,8 @@ def test_a_restore_excuses_no_doubled_or_unfinished_instance():
         ("done unknown", [1], []),
         ("failed expired", [], []),
         ("done failed", [], ["wrong value"]),
+        ("replaced expired", [], []),
+        ("replaced expired", [1], ["wrong value"]),
         ("failed done", [2, 1], ["wrong value"]),
         ("done done failed", [2, 1], ["wrong value"]),
         ("done unfinished", [1], ["unfinished order", "wrong value"]),

@@ -1,11 +1,13 @@
 """An edge halts only when it was removed. After a restore it runs on, and can rejoin."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from bpmn_iot.client import Refused
-from bpmn_iot.connectors import load_devices
+from bpmn_iot.connectors import Device, load_devices
 from bpmn_iot.edge import upload
 from bpmn_iot.service import edges
 from edge.sites import NORTH, only_job, rows, split, timer
@@ -19,6 +21,7 @@ DOWN = split("start job job_far end", "job_far", process="down")
 CYCLE = "<timerEventDefinition><timeCycle>R/PT0.2S</timeCycle></timerEventDefinition>"
 TICK = split("start end", "start end", node("startEvent", "start", CYCLE), process="tick")
 CATCH = node("intermediateCatchEvent", "catch", '<messageEventDefinition messageRef="m"/>')
+OF_EDGE = "SELECT address FROM fragment WHERE node = 'edge'"
 MESSAGE = '<message id="m" name="m"/>'
 
 
@@ -283,6 +286,40 @@ def test_a_pipeline_keeps_its_window_and_flows_again(site, tmp_path):
         return {e["id"]: e["received"] for e in cloud.client.get("pipelines", "p")["operators"]}
 
     wait_until(lambda: received() == {"in": 6, "count": 6, "out": 1})
+
+
+@pytest.mark.parametrize("was_told", [False, True])
+def test_a_hand_over_that_the_backup_has_caught_halfway_is_finished(site, was_told):
+    def model(label):
+        return diagram(
+            node("startEvent", "in", extension('<iot:source device="probe"/>'), name=label),
+            node("endEvent", "out"),
+            flows("in out"),
+            lanes=[lane("field", "in", NORTH), lane("office", "out")],
+            settings="<iot:pipeline/>",
+        )
+
+    def await_retirement(server):
+        wait_until(lambda: len(server.placement()) == 2, "one version is left")
+
+    cloud, edge = site.join(model("first"), devices={"probe": Device("probe", "push:")})
+    site.deploy(model("second"))
+    await_retirement(cloud)
+    site.cut()
+    cloud.deploy(model("third"))
+    site.back_up()
+    if was_told:
+        # As if the edge had taken the news just before the backup.
+        with closing(sqlite3.connect(site.folder / "backup.db")) as backup, backup:
+            backup.execute(f"DELETE FROM inbox WHERE address IN ({OF_EDGE})")
+    site.line.mend()
+    await_retirement(cloud)
+    site.deploy()
+    cloud = site.restore()
+    rejoin(site)
+    edge.client.post("devices", "probe", "readings", value=1)
+    wait_until(lambda: cloud.client.get("pipelines", "p")["operators"][-1]["received"] == 1)
+    await_retirement(cloud)
 
 
 def test_a_call_that_the_restore_has_lost_can_be_retried(site):
