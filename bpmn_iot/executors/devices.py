@@ -42,6 +42,8 @@ SURVEY_SHARE = 5
 # The same for surveys that read every job, and not only those that the host knows to have changed.
 FULL_SURVEY_SHARE = 100
 PAUSE_AFTER_ERROR = 0.5
+# How much longer than usual it may take to find that a call is still wanted.
+PREPARE_SECONDS = 1.0
 # How long a stop waits for the writes under way, so that the next node need not repeat them.
 STOP_SECONDS = 2.0
 
@@ -62,6 +64,7 @@ class DeviceExecutor:
         self._pipelines = PipelineCalls(self._board, is_patient=not is_virtual)
         self._hosted: Collection[int] = ()
         self._trusted_until = self._sleeps_until = self._next_full_survey = 0.0
+        self._patience = PREPARE_SECONDS
         self._running: set[DeviceCall] = set()
         self._workers = CallThreads()
         self._threads = [
@@ -228,16 +231,23 @@ class DeviceExecutor:
             return True
         for call in self._startable():
             self._running.add(call)
-            self._workers.submit(partial(self._make, call))
+            self._workers.submit(partial(self._make, call, ticks(), self._patience))
         due = self._board.scheduler.next_start(self._board.steady())
         if due is None or due >= self._sleeps_until:
             return False
         self._sleeps_until = due
         return True
 
-    def _make(self, call: DeviceCall) -> None:
+    def _make(self, call: DeviceCall, began: float, patience: float) -> None:
         try:
             attempt = self._prepare(call)
+            took = ticks() - began
+            self._patience = PREPARE_SECONDS + 2 * took
+            if attempt and took > patience:
+                # The store's reply was held up, or this node froze. The lane may have moved since.
+                attempt = None
+                with self._lock:
+                    self._board.retry(call, self._board.steady() + PAUSE_AFTER_ERROR)
             outcome = attempt and self._attempt(call, attempt)
             with self._lock:
                 # A failure that our own stopping may have caused is no answer.

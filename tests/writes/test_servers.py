@@ -10,8 +10,11 @@ import pytest
 
 from access.holders import ADMIN, ask, issue, typed
 from bpmn_iot import Engine
+from bpmn_iot.clock import ticks
 from bpmn_iot.cluster import host
 from bpmn_iot.connectors import Device
+from bpmn_iot.executors import devices
+from bpmn_iot.executors.tasks import TaskCall
 from bpmn_iot.store import device_calls
 from bpmn_iot.store.database import StoreUnavailable
 from bpmn_iot_engine.streams import succession
@@ -49,8 +52,8 @@ def test_a_task_does_not_overtake_a_reading_that_was_pushed_to_a_new_version(tmp
     # As on a busy server, the hand-over takes many commits.
     monkeypatch.setattr(host, "BATCH_SECONDS", 0)
     monkeypatch.setattr(succession, "ROWS_PER_STEP", 1)
-    devices = {"d": Device("d", "push:")}
-    with ScriptedDevice({}) as valve, LocalServer(tmp_path / "s.db", devices=devices) as server:
+    pushed = {"d": Device("d", "push:")}
+    with ScriptedDevice({}) as valve, LocalServer(tmp_path / "s.db", devices=pushed) as server:
         server.deploy(ordering("manual", address=valve.url))
         change = iot("change", value="want", key="zone", initial="false")
         server.deploy(chain(change, actuator(address=valve.url), time=None))
@@ -90,6 +93,28 @@ def test_a_superseded_retry_is_refused_by_route_and_forced_by_command(tmp_path):
         server.await_state(older)
         assert server.items("audit")[0]["detail"] == {"force": True}
     assert values(valve) == ["open", "closed", "open"]
+
+
+def test_a_write_is_not_made_on_the_word_of_a_reply_that_was_held_up(tmp_path, monkeypatch):
+    has_read, release, read = threading.Event(), threading.Event(), TaskCall.prepare
+
+    def held_up(call):
+        attempt = read(call)
+        if not has_read.is_set():
+            has_read.set()
+            release.wait(30)
+            monkeypatch.setattr(devices, "ticks", lambda: ticks() + 3600)
+        return attempt
+
+    monkeypatch.setattr(TaskCall, "prepare", held_up)
+    with ScriptedDevice({}) as valve, LocalServer(tmp_path / "s.db") as server:
+        server.deploy(ordering(address=valve.url))
+        older = server.start(want="open")
+        assert has_read.wait(30)
+        server.client.post("instances", older, "cancel")
+        release.set()
+        server.await_state(server.start(want="closed"))
+    assert values(valve) == ["closed"]
 
 
 def test_an_answer_outlasts_a_store_that_takes_no_writes_and_no_write_starts(server):
